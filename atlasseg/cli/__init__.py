@@ -1,0 +1,1 @@
+"""The command line. It parses, prints and shows progress."""

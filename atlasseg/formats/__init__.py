@@ -1,0 +1,1 @@
+"""Reads and writes DICOM, NIfTI, NRRD and MetaImage."""

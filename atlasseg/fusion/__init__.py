@@ -1,0 +1,1 @@
+"""Turns several atlases' warped contours of one organ into one."""

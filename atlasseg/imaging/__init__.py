@@ -1,0 +1,1 @@
+"""Grids, images, masks, transforms and resampling, all in LPS millimetres."""

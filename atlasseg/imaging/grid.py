@@ -1,0 +1,131 @@
+"""Where voxels are. The world is LPS: x to the patient's left, y posterior, z superior, in mm."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import permutations, product
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from atlasseg.imaging.arrays import Bools, Floats
+
+Window: TypeAlias = tuple[slice, ...]
+
+
+def apply_affine(matrix: Floats, points: ArrayLike) -> Floats:
+    """Map points of shape (..., 3) through a 4×4 matrix."""
+    return np.asarray(np.asarray(points) @ matrix[:3, :3].T + matrix[:3, 3])
+
+
+def translation(shift: ArrayLike) -> Floats:
+    """The 4×4 matrix that adds `shift`."""
+    matrix = np.eye(4)
+    matrix[:3, 3] = shift
+    return matrix
+
+
+def bounding_window(voxels: Bools, margin: int = 0) -> Window:
+    """The smallest window round the true voxels, plus a margin; one voxel if there are none."""
+    window = []
+    for axis, size in enumerate(voxels.shape):
+        used = np.flatnonzero(voxels.any(axis=tuple(a for a in range(3) if a != axis)))
+        first, last = (used[0] - margin, used[-1] + margin) if used.size else (0, 0)
+        window.append(slice(max(int(first), 0), min(int(last) + 1, size)))
+    return tuple(window)
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A shape, and the 4×4 matrix from a voxel's index to its centre in the world."""
+
+    shape: tuple[int, ...]
+    affine: Floats
+
+    def __post_init__(self) -> None:
+        shape = tuple(int(size) for size in self.shape)
+        affine = np.array(self.affine, dtype=np.float64)
+        if len(shape) != 3 or min(shape) < 1:
+            raise ValueError(f"a grid must have three axes with voxels on each, got {shape}")
+        if affine.shape != (4, 4) or not np.isfinite(affine).all() or affine[3, :3].any():
+            raise ValueError(f"a grid needs a finite 4×4 affine, got {affine.tolist()}")
+        if abs(np.linalg.det(affine)) < 1e-9:
+            raise ValueError(f"a grid's voxels must have a volume, got {affine.tolist()}")
+        affine.flags.writeable = False
+        object.__setattr__(self, "shape", shape)
+        object.__setattr__(self, "affine", affine)
+
+    @classmethod
+    def from_spacing(
+        cls, shape: Iterable[int], spacing_mm: ArrayLike, origin_mm: ArrayLike = 0.0
+    ) -> "Grid":
+        """A grid whose axes are the world's."""
+        return cls(tuple(shape), translation(origin_mm) @ _scaling(spacing_mm))
+
+    @cached_property
+    def inverse(self) -> Floats:
+        """The matrix from the world to indices."""
+        return np.linalg.inv(self.affine)
+
+    @property
+    def spacing_mm(self) -> Floats:
+        return np.asarray(np.linalg.norm(self.affine[:3, :3], axis=0))
+
+    @property
+    def voxel_cc(self) -> float:
+        return abs(float(np.linalg.det(self.affine))) / 1000
+
+    @property
+    def corners_mm(self) -> Floats:
+        """The centres of the eight corner voxels."""
+        return self.to_world(list(product(*((0, size - 1) for size in self.shape))))
+
+    def to_world(self, indices: ArrayLike) -> Floats:
+        return apply_affine(self.affine, indices)
+
+    def to_index(self, points_mm: ArrayLike) -> Floats:
+        return apply_affine(self.inverse, points_mm)
+
+    def matches(self, other: "Grid", tolerance_mm: float = 0.05) -> bool:
+        """Whether both have the same voxels in the same order."""
+        gap_mm = np.abs(self.corners_mm - other.corners_mm).max()
+        return self.shape == other.shape and bool(gap_mm <= tolerance_mm)
+
+    def cropped(self, window: Window) -> "Grid":
+        """The voxels of `window`, which may have a step and may overhang this grid."""
+        spans = [range(part.start, part.stop, part.step or 1) for part in window]
+        start, step = [span.start for span in spans], [span.step for span in spans]
+        return Grid(tuple(map(len, spans)), self.affine @ translation(start) @ _scaling(step))
+
+    def window_round(self, points_mm: Floats, margin_mm: ArrayLike = 0.0) -> Window:
+        """The window that holds the points and a margin, cut to this grid but never empty."""
+        indices, margin = self.to_index(points_mm), margin_mm / self.spacing_mm
+        last = np.array(self.shape) - 1
+        lower = np.clip(np.floor(indices.min(axis=0) - margin + 1e-3), 0, last)
+        upper = np.clip(np.ceil(indices.max(axis=0) + margin - 1e-3), 0, last)
+        return tuple(slice(int(a), int(b) + 1) for a, b in zip(lower, upper, strict=True))
+
+    def coarsened(self, voxel_mm: ArrayLike) -> "Grid":
+        """The same extent and axes with voxels of `voxel_mm`; a coarser axis stays as it is."""
+        step = np.maximum(voxel_mm / self.spacing_mm, 1.0)
+        shape = np.maximum(np.floor(self.shape / step + 0.499), 1)
+        start = (np.array(self.shape) - 1 - (shape - 1) * step) / 2
+        return Grid(tuple(shape), self.affine @ translation(start) @ _scaling(step))
+
+    def positions_of(self, other: "Grid") -> list[Floats]:
+        """For a grid with parallel axes: where its voxels lie along each axis, in our indices."""
+        matrix = self.inverse @ other.affine
+        steps = np.diag(matrix)[:3]
+        if not np.allclose(matrix[:3, :3], np.diag(steps), atol=1e-5):
+            raise ValueError("the two grids' axes must be parallel")
+        return [matrix[a, 3] + steps[a] * np.arange(other.shape[a]) for a in range(3)]
+
+    def upright_order(self) -> tuple[int, ...]:
+        """Our axes that run most nearly to the left, to posterior and to superior."""
+        cosines = np.abs(self.affine[:3, :3]) / self.spacing_mm
+        return max(permutations(range(3)), key=lambda order: cosines[range(3), order].sum())
+
+
+def _scaling(factors: ArrayLike) -> Floats:
+    return np.diag([*np.broadcast_to(factors, 3), 1.0])

@@ -1,0 +1,84 @@
+"""Moves voxels from one grid to another."""
+
+import numpy as np
+
+from atlasseg.imaging.arrays import Array, Bools, Floats, along_axes
+from atlasseg.imaging.grid import Grid
+from atlasseg.imaging.transforms import IDENTITY, Transform
+from atlasseg.imaging.volumes import Image, Mask
+from atlasseg.runtime.jit import kernel
+
+
+@kernel
+def _trilinear(voxels: Array, indices: Floats, values: Floats) -> None:
+    nx, ny, nz = voxels.shape
+    flat = voxels.ravel()
+    zero, one = np.float32(0), np.uint64(1)
+    for n in range(values.size):
+        x = min(max(indices[0, n], zero), np.float32(nx - 1))
+        y = min(max(indices[1, n], zero), np.float32(ny - 1))
+        z = min(max(indices[2, n], zero), np.float32(nz - 1))
+        i, j, k = int(x), int(y), int(z)
+        u, v, w = x - np.float32(i), y - np.float32(j), z - np.float32(k)
+        # Unsigned offsets spare Numba its test for negative indices.
+        at = np.uint64((i * ny + j) * nz + k)
+        di, dj, dk = np.uint64(ny * nz * (u > 0)), np.uint64(nz * (v > 0)), one * np.uint64(w > 0)
+        a = _mix(flat[at], flat[at + dk], w)
+        b = _mix(flat[at + dj], flat[at + dj + dk], w)
+        c = _mix(flat[at + di], flat[at + di + dk], w)
+        d = _mix(flat[at + di + dj], flat[at + di + dj + dk], w)
+        values[n] = _mix(_mix(a, b, v), _mix(c, d, v), u)
+
+
+@kernel
+def _mix(first: np.float32, second: np.float32, share: np.float32) -> np.float32:
+    return np.float32(first) + share * (np.float32(second) - np.float32(first))
+
+
+def sample(image: Image, indices: Floats) -> Floats:
+    """Trilinear values at indices of shape (3, ...). Beyond the edge, the edge's value holds."""
+    values = np.empty(indices.shape[1:], dtype=np.float32)
+    points = np.ascontiguousarray(indices, dtype=np.float32).reshape(3, -1)
+    _trilinear(np.ascontiguousarray(image.voxels, dtype=np.float32), points, values.reshape(-1))
+    return values
+
+
+def within(grid: Grid, indices: Floats) -> Bools:
+    """Which of the indices, of shape (3, ...), fall in a voxel of `grid`."""
+    inside = np.ones(indices.shape[1:], dtype=bool)
+    for along, size in zip(indices, grid.shape, strict=True):
+        inside &= (along >= -0.5) & (along <= size - 0.5)
+    return inside
+
+
+def resample(image: Image, grid: Grid, transform: Transform = IDENTITY) -> Image:
+    """The image as seen from `grid` through the transform."""
+    return Image(grid, sample(image, transform.indices_on(grid, image.grid)))
+
+
+def warp(image: Image, grid: Grid, transform: Transform = IDENTITY) -> tuple[Image, Mask]:
+    """As `resample`, with the part of `grid` that the image reaches."""
+    indices = transform.indices_on(grid, image.grid)
+    return Image(grid, sample(image, indices)), Mask(grid, within(image.grid, indices))
+
+
+def resample_mask(mask: Mask, grid: Grid) -> Mask:
+    """The region on another grid; exact where the two grids share their voxel centres."""
+    soft = mask.trimmed().softened()
+    window = grid.window_round(soft.grid.corners_mm)
+    voxels = np.zeros(grid.shape, dtype=bool)
+    voxels[window] = resample(soft, grid.cropped(window)).voxels >= 0.5
+    return Mask(grid, voxels)
+
+
+def rescale(image: Image, grid: Grid) -> Image:
+    """Resample onto a grid with parallel axes, averaging where its voxels are larger."""
+    widths = np.maximum(grid.spacing_mm / image.grid.spacing_mm, 1)
+    matrices = []
+    for positions, size, width in zip(
+        image.grid.positions_of(grid), image.grid.shape, widths, strict=True
+    ):
+        distance = np.abs(np.clip(positions, 0, size - 1)[:, None] - np.arange(size))
+        weights = np.maximum(width - distance, 0)
+        matrices.append((weights / weights.sum(axis=1, keepdims=True)).astype(np.float32))
+    return Image(grid, along_axes(image.voxels, matrices))

@@ -1,0 +1,1 @@
+"""Decides which registrations and contours can be trusted."""

@@ -1,0 +1,1 @@
+"""Finds the transform from a target scan to an atlas scan."""

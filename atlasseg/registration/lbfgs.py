@@ -1,0 +1,54 @@
+"""Limited-memory BFGS in single precision, with a fixed budget of evaluations."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from atlasseg.imaging.arrays import Floats
+
+_MEMORY = 6
+
+
+def minimise(
+    objective: Callable[[Floats], tuple[float, Floats]],
+    start: Floats,
+    evaluations: int,
+    max_move: float,
+) -> Floats:
+    """The best point found. No coordinate moves further than `max_move` in one step."""
+    point, (value, gradient) = start, objective(start)
+    history: deque[tuple[Floats, Floats, float]] = deque(maxlen=_MEMORY)
+    scale = max_move / 2 / max(float(np.abs(gradient).max()), 1e-20)
+    step = -scale * gradient
+    for _ in range(evaluations):
+        step *= min(1.0, max_move / max(float(np.abs(step).max()), 1e-20))
+        trial = point + step
+        trial_value, trial_gradient = objective(trial)
+        if not trial_value < value:
+            step *= 0.3
+            continue
+        change = trial_gradient - gradient
+        curvature = float(np.vdot(step, change))
+        if curvature > 0:
+            history.append((step, change, curvature))
+            scale = curvature / float(np.vdot(change, change))
+        point, value, gradient = trial, trial_value, trial_gradient
+        step = _direction(gradient, history, scale)
+    return point
+
+
+def _direction(
+    gradient: Floats,
+    history: Sequence[tuple[Floats, Floats, float]],
+    scale: float,
+) -> Floats:
+    """Nocedal's two-loop recursion."""
+    direction, shares = -gradient, []
+    for step, change, curvature in reversed(history):
+        shares.append(float(np.vdot(step, direction)) / curvature)
+        direction -= shares[-1] * change
+    direction *= scale
+    for (step, change, curvature), share in zip(history, reversed(shares), strict=True):
+        direction += (share - float(np.vdot(change, direction)) / curvature) * step
+    return direction

@@ -1,0 +1,30 @@
+"""The `[registration]` table of a recipe."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from atlasseg.imaging.length import Length
+from atlasseg.runtime.settings import Settings
+
+Count = Annotated[int, Field(ge=0, le=2000)]
+
+
+class AffineLevel(Settings):
+    voxel: Length
+    rigid_steps: Count = 0
+    affine_steps: Count = 0
+
+
+class SplineLevel(Settings):
+    voxel: Length
+    node_spacing: Length
+    steps: Count
+    bending_mm2: Annotated[float, Field(ge=0)]
+    stretching: Annotated[float, Field(ge=0)] = 0.0
+    unfold: bool = True
+
+
+class RegistrationSettings(Settings):
+    affine: Annotated[tuple[AffineLevel, ...], Field(min_length=1)]
+    spline: Annotated[tuple[SplineLevel, ...], Field(min_length=1)]

@@ -1,0 +1,1 @@
+"""Pictures, pages and tables for the person who reviews a result."""

@@ -1,0 +1,1 @@
+"""Errors, compilation, the cluster and safe output."""
