@@ -98,6 +98,9 @@ class Grid:
         start, step = [span.start for span in spans], [span.step for span in spans]
         return Grid(tuple(map(len, spans)), self.affine @ translation(start) @ _scaling(step))
 
+    def padded(self, rim: int) -> "Grid":
+        return self.cropped(tuple(slice(-rim, size + rim) for size in self.shape))
+
     def window_round(self, points_mm: Floats, margin_mm: ArrayLike = 0.0) -> Window:
         """The window that holds the points and a margin, cut to this grid but never empty."""
         indices, margin = self.to_index(points_mm), margin_mm / self.spacing_mm
@@ -105,6 +108,12 @@ class Grid:
         lower = np.clip(np.floor(indices.min(axis=0) - margin + 1e-3), 0, last)
         upper = np.clip(np.ceil(indices.max(axis=0) + margin - 1e-3), 0, last)
         return tuple(slice(int(a), int(b) + 1) for a, b in zip(lower, upper, strict=True))
+
+    def extended_round(self, points_mm: Floats) -> "Grid":
+        """The part of our lattice that holds the points, even where they lie beyond this grid."""
+        indices = self.to_index(points_mm)
+        lower, upper = np.floor(indices.min(axis=0) + 1e-3), np.ceil(indices.max(axis=0) - 1e-3)
+        return self.cropped(tuple(map(slice, lower.astype(int), upper.astype(int) + 1)))
 
     def coarsened(self, voxel_mm: ArrayLike) -> "Grid":
         """The same extent and axes with voxels of `voxel_mm`; a coarser axis stays as it is."""

@@ -26,6 +26,11 @@ class Length(Settings):
     def _format(self) -> str:
         return f"{self.value:g} {'mm' if self.unit == 'mm' else 'voxels'}"
 
+    @property
+    def least_mm(self) -> float:
+        """The shortest that this can be, whatever the scan."""
+        return self.value if self.unit == "mm" else 0.0
+
     def mm(self, voxel_mm: Floats) -> Floats:
         """The length along each axis of a scan with these voxel sides."""
         return self.value * (voxel_mm if self.unit == "voxel" else np.ones(3))

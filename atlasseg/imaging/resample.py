@@ -1,12 +1,16 @@
 """Moves voxels from one grid to another."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from atlasseg.imaging.arrays import Array, Bools, Floats, along_axes
-from atlasseg.imaging.grid import Grid
-from atlasseg.imaging.transforms import IDENTITY, Transform
+from atlasseg.imaging.grid import Grid, bounding_window
+from atlasseg.imaging.transforms import IDENTITY, Deformation, Transform
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.runtime.jit import kernel
+
+_SEARCH_MM = 4.0
 
 
 @kernel
@@ -66,9 +70,38 @@ def resample_mask(mask: Mask, grid: Grid) -> Mask:
     """The region on another grid; exact where the two grids share their voxel centres."""
     soft = mask.trimmed().softened()
     window = grid.window_round(soft.grid.corners_mm)
-    voxels = np.zeros(grid.shape, dtype=bool)
+    voxels = np.zeros(grid.shape, dtype=bool, order="F")
     voxels[window] = resample(soft, grid.cropped(window)).voxels >= 0.5
     return Mask(grid, voxels)
+
+
+def union(masks: Sequence[Mask]) -> Mask:
+    """All of the regions, on the first one's lattice."""
+    grid = masks[0].grid.extended_round(np.concatenate([mask.grid.corners_mm for mask in masks]))
+    return Mask(grid, np.any([resample_mask(mask, grid).voxels for mask in masks], axis=0))
+
+
+def landing(mask: Mask, grid: Grid, deformation: Deformation) -> Floats:
+    """Points whose box holds all of `grid` that lands in the mask; none if no part does."""
+    box = mask.softened().grid
+    reach_mm = float(np.abs(deformation.offsets_mm).max())
+    near = grid.window_round(deformation.affine.inverse().map(box.corners_mm), 2 * reach_mm)
+    coarse = grid.cropped(near).coarsened(_SEARCH_MM)
+    indices = deformation.indices_on(coarse, box)
+    # The box is widened so that even a lens catches a sample.
+    slack = (_SEARCH_MM / box.spacing_mm)[:, None, None, None]
+    half = (np.array(box.shape)[:, None, None, None] - 1) / 2
+    hit = (np.abs(indices - half) <= half + slack).all(axis=0)
+    if not hit.any():
+        return np.empty((0, 3))
+    return coarse.cropped(bounding_window(hit)).padded(1).corners_mm
+
+
+def warp_mask(mask: Mask, grid: Grid, deformation: Deformation) -> Mask:
+    """The region as seen through the deformation, on a window of `grid`."""
+    points_mm = landing(mask, grid, deformation)
+    window = grid.cropped(grid.window_round(points_mm if len(points_mm) else grid.corners_mm[:1]))
+    return Mask(window, resample(mask.softened(), window, deformation).voxels >= 0.5).trimmed()
 
 
 def rescale(image: Image, grid: Grid) -> Image:

@@ -64,11 +64,13 @@ class Mask(Volume):
         """The centres of the voxels inside, with shape (n, 3)."""
         return self.grid.to_world(np.argwhere(self.voxels))
 
+    def centre_mm(self) -> Floats:
+        return np.asarray(self.points_mm().mean(axis=0))
+
     def trimmed(self) -> "Mask":
         """The same region on the smallest window that holds it."""
         return self.cropped(bounding_window(self.voxels))
 
     def softened(self, rim: int = 1) -> Image:
         """The region as ones and zeros, with a rim of zeros for interpolation to end in."""
-        rimmed = self.grid.cropped(tuple(slice(-rim, size + rim) for size in self.grid.shape))
-        return Image(rimmed, np.pad(self.voxels, rim).view(np.uint8))
+        return Image(self.grid.padded(rim), np.pad(self.voxels, rim).view(np.uint8))

@@ -16,9 +16,11 @@ _MIN_JACOBIAN = 0.1
 _MAX_ROUNDS = 200
 
 
-def folded_share(deformation: Deformation, region: Mask) -> float:
-    """The share of the region's voxels in which the deformation folds."""
+def folded_share(deformation: Deformation, region: Mask, max_samples: float = 1e5) -> float:
+    """The share of the region in which the deformation folds, among evenly spread voxels."""
     region = region.trimmed()
+    stride = int(np.cbrt(region.voxels.size / max_samples)) + 1
+    region = region.cropped(tuple(slice(0, size, stride) for size in region.grid.shape))
     folded = deformation.jacobian_on(region.grid)[region.voxels] <= 0
     return float(folded.mean()) if folded.size else 0.0
 

@@ -1,29 +1,45 @@
 """Reduces a CT to what registration looks at: the patient near the midline, without the couch."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import ndimage
 
-from atlasseg.anatomy.body import find_body
+from atlasseg.anatomy.body import find_body, scanned_part
 from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.contrast import AIR, windowed
+from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.resample import rescale
-from atlasseg.imaging.volumes import Image, Mask
+from atlasseg.imaging.volumes import AIR_HU, Image, Mask
 
 # Shoulders and arms lie beyond. Their pose says nothing of the organs, yet they outweigh the head.
 _HALF_WIDTH_MM = 105.0
 _AIR_MARGIN_MM = 15.0
+_DENSEST_HU = 3071
 
 
-def prepare(ct: Image, voxel_mm: Floats) -> Image:
-    """The working image of an upright CT, with voxels no finer than `voxel_mm`."""
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """The upright grid of a CT's slices, the body, and the working image windowed and in HU."""
+
+    grid: Grid
+    body: Mask
+    windowed: Image
+    hu: Image
+
+
+def prepare(ct: Image, voxel_mm: float) -> Prepared:
+    """The working image of a CT, with voxels no finer than `voxel_mm`."""
+    ct = scanned_part(ct)
     body = find_body(ct)
-    region = ct.grid.window_round(_central_part(body).grid.corners_mm, _AIR_MARGIN_MM)
-    contrast = windowed(ct.cropped(region))
-    working = rescale(contrast, contrast.grid.coarsened(voxel_mm))
+    hu = ct.cropped(ct.grid.window_round(_central_part(body).grid.corners_mm, _AIR_MARGIN_MM))
+    grid = hu.grid.coarsened(voxel_mm)
     # A voxel's rim keeps the skin, and the blur beside it, as it was scanned.
     rimmed = body.softened(rim=2)
-    kept = rescale(Image(rimmed.grid, ndimage.maximum_filter(rimmed.voxels, 3)), working.grid)
-    return Image(working.grid, AIR + (working.voxels - AIR) * kept.voxels)
+    kept = rescale(Image(rimmed.grid, ndimage.maximum_filter(rimmed.voxels, 3)), grid)
+    working = AIR + (rescale(windowed(hu), grid).voxels - AIR) * kept.voxels
+    clamped = rescale(Image(hu.grid, np.clip(hu.voxels, AIR_HU, _DENSEST_HU)), grid)
+    return Prepared(ct.grid, body, Image(grid, working), Image(grid, clamped.voxels.astype(np.int16)))
 
 
 def at_level(working: Image, voxel_mm: Floats | float) -> Image:

@@ -28,3 +28,9 @@ class SplineLevel(Settings):
 class RegistrationSettings(Settings):
     affine: Annotated[tuple[AffineLevel, ...], Field(min_length=1)]
     spline: Annotated[tuple[SplineLevel, ...], Field(min_length=1)]
+
+    @property
+    def detail_mm(self) -> float:
+        """No level looks at smaller voxels than these."""
+        levels: tuple[AffineLevel | SplineLevel, ...] = (*self.affine, *self.spline)
+        return min(level.voxel.least_mm for level in levels)

@@ -1,5 +1,8 @@
 """The errors whose message is meant for the user."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class AtlassegError(Exception):
     """A fault that the message explains in full, so it needs no traceback."""
@@ -11,3 +14,16 @@ class InputError(AtlassegError):
 
 class RegistrationError(AtlassegError):
     """Two scans could not be aligned."""
+
+
+@contextmanager
+def reading(source: object, remedy: str = "Export or copy it again") -> Iterator[None]:
+    """Turn whatever a library raises on a damaged file into one message that names the file."""
+    try:
+        yield
+    except (AtlassegError, MemoryError):
+        raise
+    except Exception as error:
+        lines = str(error).strip().splitlines() or [type(error).__name__]
+        cause = " ".join(line.strip() for line in lines[-2:])[-300:].rstrip(".")
+        raise InputError(f"{source}: cannot be read ({cause}). {remedy}") from error

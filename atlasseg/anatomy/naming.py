@@ -1,0 +1,78 @@
+"""Decides which of a case's structures is which organ, and says why the others are left out."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from atlasseg.anatomy.organs import Dictionary, Organ
+from atlasseg.anatomy.sides import contradicts
+from atlasseg.imaging.cases import Structure
+from atlasseg.imaging.volumes import Mask
+
+_MACHINE_PREFIX = re.compile(r"^\s*DLC?[_ -]", re.IGNORECASE)
+# Never suggest that one of these is the organ that it was made from.
+_PLANNING_WORD = re.compile(r"[pcgi]tv|prv|margin|avoid|\+|\d *[cm]m|[ _-](opt|old)$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Naming:
+    """What became of one structure. `doubtful` marks a note that a user should act on."""
+
+    name: str
+    organ: str | None
+    note: str = ""
+    doubtful: bool = False
+
+    def __str__(self) -> str:
+        outcome = f"is {self.organ}" if self.organ else "is left out"
+        return f"{self.name!r} {outcome}" + (f": {self.note}" if self.note else "")
+
+
+def organ_named(name: str, dictionary: Dictionary) -> Organ | None:
+    if name.strip().casefold() in dictionary.ignored:
+        return None
+    return dictionary.find(name) or dictionary.find(_MACHINE_PREFIX.sub("", name))
+
+
+def name_structures(
+    structures: Sequence[Structure], dictionary: Dictionary, body: Mask | None = None
+) -> list[Naming]:
+    """One naming for each structure. With `body`, each side is tested against the geometry."""
+    namings = [_name(structure, dictionary, body) for structure in structures]
+    return [_against_rivals(naming, namings) for naming in namings]
+
+
+def _name(structure: Structure, dictionary: Dictionary, body: Mask | None) -> Naming:
+    name = structure.name
+    organ = organ_named(name, dictionary)
+    if organ is None:
+        if name.strip().casefold() in dictionary.ignored:
+            return Naming(name, None, "the site file ignores it")
+        if _PLANNING_WORD.search(name):
+            return Naming(name, None, structure.absence or "a planning volume, not an organ")
+        if near := dictionary.suggest(name):
+            hint = f"not a known organ; if it is {near.name}, add the alias to the site file"
+            return Naming(name, None, hint, doubtful=True)
+        return Naming(name, None, structure.absence or "not a known organ")
+    if structure.mask is None:
+        return Naming(name, None, structure.absence, doubtful=True)
+    if body is not None and contradicts(organ.side, structure.mask, body):
+        note = f"it is named {organ.side} but lies on the other side of the patient"
+        return Naming(name, None, note, doubtful=True)
+    if _MACHINE_PREFIX.match(name):
+        return Naming(name, organ.name, "its prefix suggests an unreviewed machine contour", True)
+    return Naming(name, organ.name)
+
+
+def _against_rivals(naming: Naming, namings: Sequence[Naming]) -> Naming:
+    """Two candidates for one organ are both refused, unless only one of them is a person's."""
+    rivals = [other for other in namings if other.organ == naming.organ and other is not naming]
+    if not _MACHINE_PREFIX.match(naming.name):
+        rivals = [other for other in rivals if not _MACHINE_PREFIX.match(other.name)]
+    if naming.organ is None or not rivals:
+        return naming
+    note = (
+        f"{rivals[0].name!r} is also {naming.organ}; "
+        "rename one, or list it under `ignore` in the site file"
+    )
+    return replace(naming, organ=None, note=note, doubtful=True)

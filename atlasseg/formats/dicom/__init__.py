@@ -1,0 +1,1 @@
+"""DICOM CT series and RT Structure Sets, in and out."""

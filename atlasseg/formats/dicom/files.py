@@ -1,0 +1,127 @@
+"""Finds the DICOM files in a folder, whatever their names, and reads their headers."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pydicom
+from pydicom import Dataset, uid
+from pydicom.dataelem import RawDataElement
+
+from atlasseg.runtime.errors import InputError, reading
+
+CT_CLASSES = (
+    uid.CTImageStorage,
+    uid.EnhancedCTImageStorage,
+    uid.LegacyConvertedEnhancedCTImageStorage,
+)
+_DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
+_UNDEFINED_LENGTH = 0xFFFFFFFF
+
+
+@dataclass(frozen=True, eq=False)
+class DicomFile:
+    path: Path
+    header: Dataset
+    sop_class: str
+
+    @property
+    def is_ct(self) -> bool:
+        return self.sop_class in CT_CLASSES
+
+    @property
+    def is_structure_set(self) -> bool:
+        return self.sop_class == uid.RTStructureSetStorage
+
+    def text(self, keyword: str) -> str:
+        return text(self.header, keyword)
+
+
+def text(dataset: Dataset, keyword: str) -> str:
+    """An attribute as text; empty if it is absent."""
+    with lenient():
+        value = dataset.get(keyword)
+    return "" if value is None else str(value).strip()
+
+
+@contextmanager
+def lenient() -> Iterator[None]:
+    """Real exports break small rules all the time. What matters is tested where it is used."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="pydicom")
+        yield
+
+
+def is_hidden(name: str) -> bool:
+    """Whether a file or folder belongs to the operating system or the file server."""
+    return name.startswith((".", "@", "$")) or name == "__MACOSX"
+
+
+def walk(folder: Path) -> Iterator[list[Path]]:
+    """The files of a folder and then of each one below it, in order. Links are followed once."""
+    seen = set()
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename}: cannot be listed ({error.strerror})")
+
+    for parent, children, names in os.walk(folder, onerror=refuse, followlinks=True):
+        place = Path(parent).resolve()
+        if place in seen:
+            children.clear()
+            continue
+        seen.add(place)
+        children[:] = sorted(name for name in children if not is_hidden(name))
+        yield [Path(parent, name) for name in sorted(names) if not is_hidden(name)]
+
+
+def read_headers(folder: Path) -> list[DicomFile]:
+    headers = (read_header(path) for paths in walk(folder) for path in paths)
+    return [header for header in headers if header]
+
+
+def read_header(path: Path) -> DicomFile | None:
+    """None for a stray file. One that should be DICOM and is not may be a slice, so it is a fault."""
+    with reading(path), lenient():
+        if not _starts_as_dicom(path):
+            named_as_slice = path.suffix[1:].isdigit() or path.name[-1].isdigit()
+            if path.suffix.lower() in _DICOM_SUFFIXES or (named_as_slice and _is_blank(path)):
+                raise ValueError("it is not DICOM, or is cut short")
+            return None
+        header = pydicom.dcmread(path, force=True, stop_before_pixels=True, defer_size=4096)
+        sop_class = header.file_meta.get("MediaStorageSOPClassUID") or header.get("SOPClassUID")
+        if sop_class != uid.MediaStorageDirectoryStorage and "SOPInstanceUID" not in header:
+            raise ValueError("its header is cut short")
+        return DicomFile(path, header, str(header.get("SOPClassUID") or sop_class))
+
+
+def read_whole(path: Path) -> Dataset:
+    """Call inside `reading`. pydicom takes a file that ends early without a word, so we test."""
+    dataset = pydicom.dcmread(path, force=True)
+    for element in dataset.values():
+        is_raw = isinstance(element, RawDataElement)
+        if is_raw and len(element.value or b"") < element.length < _UNDEFINED_LENGTH:
+            raise ValueError("the file is cut short")
+    if "TransferSyntaxUID" not in dataset.file_meta:
+        implicit, _ = dataset.original_encoding
+        syntax = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
+        dataset.file_meta.TransferSyntaxUID = syntax
+    return dataset
+
+
+def _starts_as_dicom(path: Path) -> bool:
+    """By the preamble or, without one, by a first tag early in group 2 or 8."""
+    with path.open("rb") as file:
+        start = file.read(132)
+    bare = start[:2] in (b"\x02\x00", b"\x08\x00") and start[2:4] in (
+        bytes([element, 0]) for element in (0, 1, 2, 5, 8, 0x12, 0x16)
+    )
+    return start[128:] == b"DICM" or (bare and any(start[4:8]))
+
+
+def _is_blank(path: Path) -> bool:
+    """What a failed copy leaves: nothing, or zeros."""
+    with path.open("rb") as file:
+        return not any(file.read(4096))

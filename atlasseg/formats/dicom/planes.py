@@ -1,0 +1,93 @@
+"""One image plane of a CT: a whole file, or a frame of an enhanced one."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pydicom import Dataset
+
+from atlasseg.formats.dicom.files import DicomFile, lenient
+from atlasseg.formats.limits import check_shape
+from atlasseg.imaging.arrays import Floats
+from atlasseg.runtime.errors import InputError, reading
+
+_FUNCTIONAL_GROUP = {
+    "ImagePositionPatient": "PlanePositionSequence",
+    "ImageOrientationPatient": "PlaneOrientationSequence",
+    "PixelSpacing": "PixelMeasuresSequence",
+    "SliceThickness": "PixelMeasuresSequence",
+    "RescaleSlope": "PixelValueTransformationSequence",
+    "RescaleIntercept": "PixelValueTransformationSequence",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Plane:
+    """`frame` counts from 1 and is None in a single-frame file. `z_text` is z as it is stored."""
+
+    file: DicomFile
+    frame: int | None
+    shape: tuple[int, int]
+    origin_mm: Floats
+    z_text: str
+    steps_mm: Floats
+    thickness_mm: float
+    slope: float
+    intercept: float
+
+    @property
+    def normal(self) -> Floats:
+        normal = np.cross(*self.steps_mm)
+        return np.asarray(normal / np.linalg.norm(normal))
+
+    @property
+    def height_mm(self) -> float:
+        return float(self.origin_mm @ self.normal)
+
+
+def planes_of(file: DicomFile) -> list[Plane]:
+    """None for a scout."""
+    with reading(file.path), lenient():
+        if "LOCALIZER" in file.text("ImageType").upper():
+            return []
+        frames = file.header.get("PerFrameFunctionalGroupsSequence")
+        count = int(file.header.get("NumberOfFrames") or 1)
+        if count != len(frames or [None]):
+            raise ValueError(f"it claims {count} frames but does not give a position for each")
+        if not frames:
+            return [_plane(file, None, [])]
+        shared = list(file.header.get("SharedFunctionalGroupsSequence") or [])
+        return [_plane(file, n, [groups, *shared]) for n, groups in enumerate(frames, start=1)]
+
+
+def _plane(file: DicomFile, frame: int | None, groups: list[Dataset]) -> Plane:
+    def optional(keyword: str) -> Any:
+        sequences = (group.get(_FUNCTIONAL_GROUP.get(keyword, "Rows")) for group in groups)
+        holders = [*(sequence[0] for sequence in sequences if sequence), file.header]
+        return next((h.get(keyword) for h in holders if h.get(keyword) not in (None, "")), None)
+
+    def numbers(keyword: str, count: int) -> Floats:
+        values = np.array(optional(keyword), dtype=float).reshape(-1)
+        if len(values) != count or not np.isfinite(values).all():
+            raise ValueError(f"{keyword} is missing or damaged")
+        return values
+
+    shape = int(numbers("Columns", 1)[0]), int(numbers("Rows", 1)[0])
+    check_shape(shape, file.path)
+    cosines = numbers("ImageOrientationPatient", 6).reshape(2, 3)
+    spacing_mm = numbers("PixelSpacing", 2)
+    if not np.allclose(cosines @ cosines.T, np.eye(2), atol=0.01) or spacing_mm.min() <= 0:
+        raise InputError(f"{file.path}: its orientation or pixel spacing is impossible. Export again")
+    cosines /= np.linalg.norm(cosines, axis=1, keepdims=True)
+    return Plane(
+        file,
+        frame,
+        shape,
+        origin_mm=numbers("ImagePositionPatient", 3),
+        z_text=str(optional("ImagePositionPatient")[2]).strip(),
+        # PixelSpacing gives the distance between rows first, which is the second step.
+        steps_mm=cosines * spacing_mm[::-1, None],
+        thickness_mm=float(optional("SliceThickness") or 1),
+        slope=float(optional("RescaleSlope") or 1),
+        intercept=float(optional("RescaleIntercept") or 0),
+    )

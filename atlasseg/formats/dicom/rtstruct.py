@@ -1,0 +1,161 @@
+"""Reads an RT Structure Set."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset
+
+from atlasseg.formats.dicom.files import lenient, read_whole, text
+from atlasseg.formats.dicom.series import Series
+from atlasseg.imaging.arrays import Floats
+from atlasseg.imaging.cases import Structure
+from atlasseg.imaging.filling import fill_roi
+from atlasseg.runtime.errors import InputError, reading
+
+_CLOSED_TYPES = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR", "INTERPOLATED_PLANAR")
+_MAX_COORDINATE_MM = 1e5
+
+
+@dataclass(frozen=True, eq=False)
+class Roi:
+    """The closed contours of an ROI, and the types of all that it has."""
+
+    name: str
+    frame: str
+    contours_mm: tuple[Floats, ...]
+    types: frozenset[str]
+
+
+@dataclass(frozen=True, eq=False)
+class StructureSet:
+    path: Path
+    patient_id: str
+    birth_date: str
+    series_uids: frozenset[str]
+    image_uids: frozenset[str]
+    rois: tuple[Roi, ...]
+
+
+def read_structure_set(path: Path) -> StructureSet:
+    with reading(path), lenient():
+        dataset = read_whole(path)
+        if "StructureSetROISequence" not in dataset or "ROIContourSequence" not in dataset:
+            raise ValueError("it is not a whole RT Structure Set")
+        series = referenced_series(dataset)
+        images = [image for item in series for image in _items(item, "ContourImageSequence")]
+        return StructureSet(
+            path,
+            text(dataset, "PatientID"),
+            text(dataset, "PatientBirthDate"),
+            frozenset(text(item, "SeriesInstanceUID") for item in series),
+            frozenset(text(image, "ReferencedSOPInstanceUID") for image in images),
+            _rois(dataset),
+        )
+
+
+def referenced_series(dataset: Dataset) -> list[Dataset]:
+    return [
+        series
+        for frame in _items(dataset, "ReferencedFrameOfReferenceSequence")
+        for study in _items(frame, "RTReferencedStudySequence")
+        for series in _items(study, "RTReferencedSeriesSequence")
+    ]
+
+
+def _items(dataset: Dataset, keyword: str) -> list[Dataset]:
+    return list(dataset.get(keyword) or [])
+
+
+def _rois(dataset: Dataset) -> tuple[Roi, ...]:
+    # Joined on the number, since some systems leave an empty ROI out of one of the two lists.
+    contours = defaultdict(list)
+    for item in _items(dataset, "ROIContourSequence"):
+        contours[int(item.ReferencedROINumber)] += _items(item, "ContourSequence")
+    entries = _items(dataset, "StructureSetROISequence")
+    numbers = [int(entry.ROINumber) for entry in entries]
+    if len(set(numbers)) < len(numbers):
+        raise ValueError("two ROIs have one number, so their contours cannot be told apart")
+    frames = [dataset, *_items(dataset, "ReferencedFrameOfReferenceSequence")]
+    default_frame = next(filter(None, (text(item, "FrameOfReferenceUID") for item in frames)), "")
+    return tuple(
+        _roi(
+            text(entry, "ROIName") or f"ROI {number}",
+            text(entry, "ReferencedFrameOfReferenceUID") or default_frame,
+            contours[number],
+        )
+        for number, entry in zip(numbers, entries, strict=True)
+    )
+
+
+def _roi(name: str, frame: str, contours: list[Dataset]) -> Roi:
+    types = [text(item, "ContourGeometricType").upper() or _CLOSED_TYPES[0] for item in contours]
+    closed = [
+        _points_mm(item, name)
+        for item, kind in zip(contours, types, strict=True)
+        if kind in _CLOSED_TYPES
+    ]
+    return Roi(name, frame, tuple(points for points in closed if len(points) >= 3), frozenset(types))
+
+
+def _points_mm(contour: Dataset, name: str) -> Floats:
+    # From the stored bytes: that also reads data stored as UN, and is many times faster.
+    element = contour.get_item("ContourData", keep_deferred=True)
+    stored = element.value.rstrip(b" \0") if element is not None and element.value else b""
+    values = np.array(stored.split(b"\\") if stored else [], dtype=float)
+    claimed = int(contour.get("NumberOfContourPoints") or 0)
+    if len(values) % 3 or len(values) < 3 * claimed - 3 or not (abs(values) < _MAX_COORDINATE_MM).all():
+        raise ValueError(f"a contour of {name!r} is damaged")
+    return values.reshape(-1, 3)
+
+
+def check_belongs(structure_set: StructureSet, series: Series) -> list[str]:
+    """Refuse a structure set of another patient or scan. Returns notices on lesser differences."""
+    path, ct = structure_set.path, series.file
+    remedy = "Export the structure set together with its own CT"
+    if structure_set.patient_id != ct.text("PatientID"):
+        raise InputError(
+            f"{path}: its PatientID is {structure_set.patient_id!r} and the CT's is "
+            f"{ct.text('PatientID')!r}. {remedy}"
+        )
+    frames = {roi.frame for roi in structure_set.rois}
+    own_series = ct.text("SeriesInstanceUID") in structure_set.series_uids
+    if frames and ct.text("FrameOfReferenceUID") not in frames and (any(frames) or not own_series):
+        raise InputError(f"{path}: its frame of reference is not the CT's. {remedy}")
+    stale = structure_set.image_uids - {p.file.text("SOPInstanceUID") for p in series.planes}
+    notices = []
+    if structure_set.birth_date != ct.text("PatientBirthDate"):
+        notices.append("the structure set and the CT differ in the patient's birth date")
+    if not own_series:
+        notices.append("the structure set does not name this series; it was matched by position")
+    elif stale:
+        notices.append(f"the structure set refers to {len(stale)} images that are not in the CT")
+    return notices
+
+
+def fill_structures(
+    structure_set: StructureSet, series: Series, wanted: Callable[[str], object]
+) -> list[Structure]:
+    """Every ROI; those that are not wanted are listed without the work of filling them."""
+    structures = []
+    for roi in structure_set.rois:
+        if absence := _absence(roi, series):
+            structures.append(Structure(roi.name, None, absence))
+        elif not wanted(roi.name):
+            structures.append(Structure(roi.name, None))
+        else:
+            xor = "CLOSEDPLANAR_XOR" in roi.types
+            structures.append(fill_roi(roi.name, roi.contours_mm, series.stack, xor=xor))
+    return structures
+
+
+def _absence(roi: Roi, series: Series) -> str:
+    if not roi.types:
+        return "it has no contours"
+    if not roi.contours_mm:
+        return "it is points or lines, not a volume"
+    if roi.frame not in ("", series.file.text("FrameOfReferenceUID")):
+        return "it is in another frame of reference"
+    return ""

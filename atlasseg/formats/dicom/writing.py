@@ -1,0 +1,49 @@
+"""What every DICOM file that we write has in common."""
+
+from datetime import datetime
+from pathlib import Path
+
+from pydicom import Dataset, uid
+from pydicom.dataset import FileMetaDataset
+
+from atlasseg import __version__
+
+MANUFACTURER = "atlasseg"
+# Derived from a UUID, which needs no registered root (PS3.5, B.2).
+_IMPLEMENTATION_UID = "2.25.173908519471825362804177395226541180637"
+
+
+def new_uid() -> str:
+    return str(uid.generate_uid(prefix=None))
+
+
+def item(**attributes: object) -> Dataset:
+    dataset = Dataset()
+    dataset.update(attributes)
+    return dataset
+
+
+def decimal(value: float, places: int = 4) -> str:
+    """A decimal string, which may have 16 bytes at most."""
+    return f"{round(value, places) + 0.0:.{places}f}".rstrip("0").rstrip(".")
+
+
+def new_instance(sop_class: str, created: datetime) -> Dataset:
+    return item(
+        SOPClassUID=sop_class,
+        SOPInstanceUID=new_uid(),
+        InstanceCreationDate=f"{created:%Y%m%d}",
+        InstanceCreationTime=f"{created:%H%M%S}",
+        Manufacturer=MANUFACTURER,
+        ManufacturerModelName=MANUFACTURER,
+        SoftwareVersions=__version__,
+    )
+
+
+def save(dataset: Dataset, path: Path) -> None:
+    """In implicit VR, which every system takes and whose lengths have 32 bits."""
+    dataset.file_meta = FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
+    dataset.file_meta.ImplementationClassUID = uid.UID(_IMPLEMENTATION_UID)
+    dataset.file_meta.ImplementationVersionName = f"{MANUFACTURER} {__version__}"[:16]
+    dataset.save_as(path, enforce_file_format=True)

@@ -1,0 +1,118 @@
+"""NIfTI, NRRD and MetaImage files. One that does not say which way is left is refused."""
+
+import gzip
+import re
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+
+from atlasseg.formats.limits import check_grid, check_shape
+from atlasseg.imaging.arrays import Array, Floats
+from atlasseg.imaging.grid import Grid, translation
+from atlasseg.imaging.volumes import Image, Mask, Volume
+from atlasseg.runtime.errors import InputError, reading
+
+SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
+_FLIP_RAS_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+_MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
+_HEADER_BYTES = 1 << 16
+_ORIENTATION_FIELD = {
+    ".nrrd": rb"(?ims)\A(?=.*^space directions:)(?=.*^space: *(left|right|LPS|RAS|LAS))",
+    ".mha": rb"(?m)^\s*(TransformMatrix|Orientation|Rotation)\s*=",
+}
+_NO_ORIENTATION = "has no orientation, so left and right are unknown. Export it again with one"
+
+
+def image_stem(path: Path) -> str | None:
+    """The name without its suffix, or None if this is not an image file."""
+    suffix = next((s for s in SUFFIXES if path.name.lower().endswith(s)), None)
+    return path.name[: -len(suffix)] if suffix else None
+
+
+def read_image(path: Path) -> Image:
+    with reading(path):
+        grid, voxels = _read_itk(path) if path.suffix.lower() in _ORIENTATION_FIELD else _nifti(path)
+    if voxels.dtype.kind not in "biuf":
+        raise InputError(f"{path}: voxels must be plain numbers, got {voxels.dtype}")
+    if voxels.dtype.kind == "f" and not np.isfinite(voxels).all():
+        raise InputError(f"{path}: holds NaN or infinite values. Replace them or export it again")
+    return Image(grid, voxels)
+
+
+def read_mask(path: Path) -> Mask:
+    """The smallest window that holds the mask."""
+    image = read_image(path)
+    mask = Mask(image.grid, image.voxels != 0)
+    values = image.voxels[mask.voxels]
+    if values.size and (values.min() != values.max() or values.min() < 0):
+        raise InputError(
+            f"{path}: a mask must hold zero and one value above it, got {values.min():g} to "
+            f"{values.max():g}. Threshold it, or split a label map into a file for each organ"
+        )
+    return mask.trimmed()
+
+
+def write_nifti(volume: Volume, path: Path) -> None:
+    """A .nii.gz whose bytes depend on nothing but the volume."""
+    voxels = volume.voxels.view(np.uint8) if isinstance(volume, Mask) else volume.voxels
+    affine = _FLIP_RAS_LPS @ volume.grid.affine
+    image = nib.Nifti1Image(voxels, affine, dtype=voxels.dtype)
+    image.set_sform(affine, "scanner")
+    image.set_qform(affine, "scanner")
+    image.header.set_xyzt_units("mm")
+    path.write_bytes(gzip.compress(image.to_bytes(), compresslevel=1, mtime=0))
+
+
+def _nifti(path: Path) -> tuple[Grid, Array]:
+    image = nib.load(path, mmap=False)
+    if not isinstance(image, nib.Nifti1Image):
+        raise InputError(f"{path}: is not a NIfTI volume. Export it again")
+    shape = _three_axes(image.shape, path)
+    forms = [form for form, code in (image.get_sform(True), image.get_qform(True)) if code]
+    if not forms:
+        raise InputError(f"{path}: {_NO_ORIENTATION}")
+    first, last = forms[0][:3, :3], forms[-1][:3, :3]
+    if np.linalg.det(first @ last) < 0 or (first * last).sum(axis=0).min() < 0:
+        raise InputError(
+            f"{path}: its sform and qform disagree in handedness or direction, so left and right "
+            "are uncertain. Export it again with one orientation"
+        )
+    mm = _MM_PER_UNIT.get(image.header.get_xyzt_units()[0], 1.0)
+    grid = _grid(shape, np.diag([mm, mm, mm, 1]) @ _FLIP_RAS_LPS @ forms[0], path)
+    return grid, np.asanyarray(image.dataobj).reshape(shape)
+
+
+def _read_itk(path: Path) -> tuple[Grid, Array]:
+    # Most runs never need ITK, and it is large to load in every worker.
+    import SimpleITK
+
+    suffix = path.suffix.lower()
+    reader = SimpleITK.ImageFileReader()
+    reader.SetImageIO("NrrdImageIO" if suffix == ".nrrd" else "MetaImageIO")
+    reader.SetFileName(str(path))
+    reader.ReadImageInformation()
+    with path.open("rb") as file:
+        # Where a header gives no orientation, ITK makes one up.
+        if not re.search(_ORIENTATION_FIELD[suffix], file.read(_HEADER_BYTES)):
+            raise InputError(f"{path}: {_NO_ORIENTATION}")
+    components = reader.GetNumberOfComponents()
+    shape = _three_axes((*reader.GetSize(), components), path)
+    directions = np.reshape(reader.GetDirection(), (reader.GetDimension(), -1))
+    affine = translation(reader.GetOrigin()[:3])
+    affine[:3, :3] = (directions * reader.GetSpacing())[:3, :3]
+    grid = _grid(shape, affine, path)
+    return grid, SimpleITK.GetArrayFromImage(reader.Execute()).T.reshape(shape)
+
+
+def _three_axes(shape: tuple[int, ...], path: Path) -> tuple[int, ...]:
+    if len(shape) < 3 or any(size != 1 for size in shape[3:]):
+        raise InputError(f"{path}: must be one 3-D volume, got shape {shape}. Export a single CT")
+    check_shape(shape[:3], path)
+    return shape[:3]
+
+
+def _grid(shape: tuple[int, ...], affine: Floats, path: Path) -> Grid:
+    grid = Grid(shape, affine)
+    check_grid(grid, path)
+    return grid

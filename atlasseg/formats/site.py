@@ -1,0 +1,122 @@
+"""A site's own names, colours and organs, and how its planning system wants holes."""
+
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from atlasseg.anatomy.organs import Dictionary, Organ, standard_dictionary
+from atlasseg.anatomy.spelling import spelling
+from atlasseg.formats.toml import read_table, validated
+from atlasseg.imaging.drawing import Holes
+from atlasseg.runtime.errors import InputError
+from atlasseg.runtime.settings import Settings
+
+_NEW_ORGAN_COLOUR = "#ffffff"
+
+
+def _colour(value: object) -> str:
+    if isinstance(value, list) and len(value) == 3 and all(part in range(256) for part in value):
+        return "#" + bytes(map(int, value)).hex()
+    if isinstance(value, str) and re.fullmatch(r"#?[0-9a-fA-F]{6}", value.strip()):
+        return "#" + value.strip().removeprefix("#").lower()
+    raise ValueError(f'must be a colour such as "#ff8800" or [255, 136, 0], got {value!r}')
+
+
+def _roi_name(name: str) -> str:
+    # The RTSTRUCT keeps the CT's character set, whichever that is, and ASCII is in all of them.
+    if not re.fullmatch(r"[ -\[\]-~]{1,64}", name.strip()):
+        raise ValueError(f"must be 1 to 64 ASCII characters with no backslash, got {name!r}")
+    return name.strip()
+
+
+def _organ_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name):
+        raise ValueError(f"must be letters, digits, _ and -, as it names a file; got {name!r}")
+    return name
+
+
+class _OrganTable(Settings):
+    name: Annotated[str, AfterValidator(_roi_name)] | None = None
+    colour: Annotated[str, BeforeValidator(_colour)] | None = None
+    type: Literal["ORGAN", "AVOIDANCE", "CONTROL", "CAVITY", "EXTERNAL"] | None = None
+    fma: Annotated[int, Field(gt=0)] | None = None
+    aliases: tuple[str, ...] = ()
+    union: tuple[str, ...] = ()
+
+
+class _SiteFile(Settings):
+    holes: Holes = "keyhole"
+    ignore: tuple[str, ...] = ()
+    organs: dict[Annotated[str, AfterValidator(_organ_name)], _OrganTable] = {}
+
+
+@dataclass(frozen=True)
+class Site:
+    dictionary: Dictionary = field(default_factory=standard_dictionary)
+    holes: Holes = "keyhole"
+
+
+def read_site(path: Path | None) -> Site:
+    """With no file, the standard names."""
+    if path is None:
+        return Site()
+    file = validated(read_table(path), _SiteFile, path)
+    try:
+        return Site(Dictionary(_with_unions(_organs(file)), file.ignore), file.holes)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def _organs(file: _SiteFile) -> list[Organ]:
+    standard = standard_dictionary()
+    organs = {organ.name: organ for organ in standard}
+    # What a site says of a name outranks the standard aliases: "Canal" may mean the cord there.
+    claimed = {
+        spelling(alias)
+        for key, table in file.organs.items()
+        for alias in (*table.aliases, table.name or key)
+        if alias != key
+    }
+    done: dict[str, str] = {}
+    for key, table in file.organs.items():
+        base = standard.find(key) or Organ(key, key, _NEW_ORGAN_COLOUR)
+        if done.setdefault(base.name.casefold(), key) != key:
+            raise InputError(f"organs.{done[base.name.casefold()]} and organs.{key} are one organ")
+        organs[base.name] = _customised(base, table, claimed)
+    changed = set(done)
+    return [
+        organ if name.casefold() in changed else _customised(organ, _OrganTable(), claimed)
+        for name, organ in organs.items()
+    ]
+
+
+def _customised(organ: Organ, table: _OrganTable, claimed: set[tuple[str, object]]) -> Organ:
+    kept = tuple(alias for alias in organ.aliases if spelling(alias) not in claimed)
+    for alias in *table.aliases, table.name or organ.name:
+        if organ.side and spelling(alias).side not in (organ.side, None):
+            raise InputError(f"{alias!r} cannot name {organ.name}, which is on the other side")
+    return replace(
+        organ,
+        roi_name=table.name or organ.roi_name,
+        colour=table.colour or organ.colour,
+        roi_type=table.type or organ.roi_type,
+        # A union is not the organ that the standard code stands for.
+        fma=table.fma or (None if table.union else organ.fma),
+        aliases=kept + table.aliases,
+        parts=table.union,
+    )
+
+
+def _with_unions(organs: list[Organ]) -> list[Organ]:
+    """Each union's parts under their own names."""
+    dictionary = Dictionary(organs)
+    for organ in organs:
+        if any(dictionary.require(part).parts for part in organ.parts):
+            raise InputError(f"the union {organ.name} must be of organs, not of other unions")
+    return [
+        replace(organ, parts=tuple(dictionary.require(part).name for part in organ.parts))
+        for organ in organs
+    ]

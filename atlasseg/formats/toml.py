@@ -1,0 +1,36 @@
+"""Reads a TOML file into validated settings."""
+
+import tomllib
+from importlib.resources.abc import Traversable
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from atlasseg.runtime.errors import InputError, reading
+from atlasseg.runtime.settings import Settings
+
+_S = TypeVar("_S", bound=Settings)
+
+
+def read_table(file: Traversable) -> dict[str, Any]:
+    with reading(file, "It must be a TOML file saved as UTF-8"):
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+
+
+def validated(table: dict[str, Any], kind: type[_S], source: object) -> _S:
+    try:
+        return kind.model_validate(table)
+    except ValidationError as error:
+        raise InputError(f"{source}: {'; '.join(map(_explain, error.errors()))}") from error
+
+
+def _explain(fault: ErrorDetails) -> str:
+    key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in fault["loc"])
+    if fault["type"] == "extra_forbidden":
+        return f"unknown key {key}"
+    if fault["type"] == "missing":
+        return f"{key} is missing"
+    rule = fault["msg"].removeprefix("Value error, ")
+    value = "" if fault["type"] == "value_error" else f", got {fault['input']!r}"
+    return f"{key}: {rule}{value}" if key else rule

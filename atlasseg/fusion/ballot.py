@@ -1,0 +1,91 @@
+"""What the atlases say of one organ, and which of them are heard at each voxel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from atlasseg.imaging.arrays import Array, Bools, Floats, Ints
+from atlasseg.imaging.grid import Grid
+from atlasseg.imaging.resample import sample
+from atlasseg.imaging.volumes import Image, Mask
+
+# A mark is the share of a voxel that an atlas calls organ, in one byte.
+FULL = 254
+ABSTAIN = 255
+_CHUNK_VOXELS = 1 << 15
+
+
+def marks_of(share: Image, known: Mask) -> Array:
+    """One atlas's marks. Where it does not know, it abstains: unknown is not background."""
+    marks = (share.voxels * np.float32(FULL) + np.float32(0.5)).astype(np.uint8)
+    marks[~known.voxels] = ABSTAIN
+    return marks
+
+
+@dataclass(frozen=True, eq=False)
+class Ballot:
+    """Marks with shape (atlases, *grid.shape) and, for STEPS, each atlas's local similarity."""
+
+    grid: Grid
+    marks: Array
+    similarity: Sequence[Image] = ()
+
+    def turnout(self) -> Ints:
+        """How many atlases do not abstain at each voxel."""
+        count = np.zeros(self.grid.shape, np.int32)
+        for marks in self.marks:
+            count += marks != ABSTAIN
+        return count
+
+    def mean_share(self) -> Floats:
+        """The plain vote; zero where all abstain."""
+        total = np.zeros(self.grid.shape, np.int32)
+        for marks in self.marks:
+            total += marks * (marks != ABSTAIN)
+        return (total / (FULL * np.maximum(self.turnout(), 1))).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """The atlases heard at some voxels and their marks, both with shape (seats, voxels)."""
+
+    atlases: Ints
+    marks: Array
+
+    @property
+    def heard(self) -> Bools:
+        return np.asarray(self.marks != ABSTAIN)
+
+    def at(self, voxels: Bools) -> "Panel":
+        return Panel(self.atlases[:, voxels], self.marks[:, voxels])
+
+    def hardened(self) -> "Panel":
+        """Each mark rounded to all or nothing."""
+        rounded = np.uint8(FULL) * (self.marks >= FULL // 2)
+        return Panel(self.atlases, np.where(self.heard, rounded, self.marks))
+
+    def mean_share(self) -> Floats:
+        heard = self.heard
+        return np.asarray(self.marks.sum(axis=0, where=heard) / FULL / heard.sum(axis=0))
+
+
+def whole_panel(ballot: Ballot, voxels: Bools) -> Panel:
+    """Every atlas, at each of the voxels."""
+    marks = ballot.marks[:, voxels]
+    return Panel(np.indices(marks.shape, np.int16)[0], marks)
+
+
+def ranked_panel(ballot: Ballot, voxels: Bools, top: int) -> Panel:
+    """At each of the voxels, the `top` atlases most like the target. The earlier one wins a tie."""
+    marks = ballot.marks[:, voxels]
+    grid = ballot.similarity[0].grid
+    indices = grid.to_index(Mask(ballot.grid, voxels).points_mm()).T
+    atlases = np.empty((min(top, len(marks)), marks.shape[1]), np.int16)
+    for start in range(0, marks.shape[1], _CHUNK_VOXELS):
+        chunk = slice(start, start + _CHUNK_VOXELS)
+        points = np.ascontiguousarray(indices[:, chunk], np.float32)
+        scores = np.maximum([sample(image, points) for image in ballot.similarity], 0)
+        scores[marks[:, chunk] == ABSTAIN] = -1
+        atlases[:, chunk] = np.argsort(-scores, axis=0, kind="stable")[:top]
+    return Panel(atlases, np.take_along_axis(marks, atlases, axis=0))

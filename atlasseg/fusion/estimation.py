@@ -1,0 +1,52 @@
+"""The EM of STAPLE and STEPS (Warfield et al., 2004; Cardoso et al., 2013), for one organ.
+
+It estimates each atlas's sensitivity and specificity together with the truth, judging an atlas only
+where it sits on the panel. Sums are in double precision, and products are sums of logarithms.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from atlasseg.fusion.ballot import ABSTAIN, FULL, Panel
+from atlasseg.imaging.arrays import Floats
+
+_FIRST_TRUST = 0.95
+_PSEUDOCOUNT = 1e-4
+_MAX_PASSES = 16
+_MIN_PASSES = 3
+_TOLERANCE = 0.01
+
+# How much each possible mark says "background" and "organ". An abstention says neither.
+_SAYS = np.stack([1 - np.arange(ABSTAIN + 1) / FULL, np.arange(ABSTAIN + 1) / FULL], axis=1)
+_SAYS[ABSTAIN] = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    probability: Floats
+    converged: bool
+
+
+def estimate(panel: Panel, prior: Callable[[Floats | None], Floats | float]) -> Estimate:
+    """The chance of organ at each voxel. `prior` gives log odds from the last pass's chances."""
+    count = int(panel.atlases.max()) + 1
+    # One index into a table of (atlas, mark) serves both steps.
+    codes = panel.atlases.astype(np.int32) * len(_SAYS) + panel.marks
+    confusion = np.tile(np.where(np.eye(2), _FIRST_TRUST, 1 - _FIRST_TRUST), (count, 1, 1))
+    seen = sum(np.bincount(seat, minlength=count * len(_SAYS)) for seat in codes)
+    probability, trust = None, 0.0
+    for passes in range(1, _MAX_PASSES + 1):
+        evidence = (np.log(confusion[:, 1] / confusion[:, 0]) @ _SAYS.T).ravel()
+        probability = expit(sum(evidence[seat] for seat in codes) + prior(probability))
+        organ = sum(np.bincount(seat, probability, evidence.size) for seat in codes)
+        tally = np.stack([np.maximum(seen - organ, 0), organ]).reshape(2, count, -1) @ _SAYS
+        confusion = tally.swapaxes(0, 1) + _PSEUDOCOUNT
+        confusion /= confusion.sum(axis=2, keepdims=True)
+        previous, trust = trust, float(np.trace(confusion, axis1=1, axis2=2).mean())
+        if passes >= _MIN_PASSES and abs(trust - previous) <= _TOLERANCE * previous:
+            return Estimate(probability, converged=True)
+    assert probability is not None
+    return Estimate(probability, converged=False)

@@ -1,0 +1,61 @@
+"""What a run produced for one case: the contents of result.json."""
+
+from typing import Any, Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict
+
+from atlasseg import __version__
+
+Status: TypeAlias = Literal["ok", "review", "failed"]
+WORST_FIRST: tuple[Status, ...] = ("failed", "review", "ok")
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class OrganResult(_Record):
+    """A failed organ is not exported, and its volume is zero."""
+
+    status: Status
+    reasons: tuple[str, ...] = ()
+    volume_cc: float = 0.0
+    roi_name: str
+    atlas_count: int = 0
+    folded_share: float = 0.0
+
+
+class AtlasResult(_Record):
+    """`structures` maps each of the atlas's own names to its organ, or to None if left out."""
+
+    used: bool
+    reason: str = ""
+    similarity: float | None = None
+    structures: dict[str, str | None] = {}
+    notices: tuple[str, ...] = ()
+
+
+class Identity(_Record):
+    """Empty unless the CT is DICOM."""
+
+    patient_id: str = ""
+    study_date: str = ""
+    series_uid: str = ""
+
+
+class CaseResult(Identity):
+    """`error` says why a case got no contours at all."""
+
+    format_version: Literal[1] = 1
+    software_version: str = __version__
+    case: str
+    error: str = ""
+    recipe: dict[str, Any] = {}
+    inputs_digest: str = ""
+    organs: dict[str, OrganResult] = {}
+    notices: tuple[str, ...] = ()
+    atlases: dict[str, AtlasResult] = {}
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.error)

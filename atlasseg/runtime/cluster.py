@@ -1,0 +1,157 @@
+"""The Dask cluster: one of our own on loopback, or one that the user names."""
+
+import logging
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, cast
+from uuid import uuid4
+
+import dask.config
+from dask.system import CPU_COUNT
+from distributed import Client, Future, LocalCluster
+from distributed.system import MEMORY_LIMIT
+
+from atlasseg import __version__
+from atlasseg.runtime.errors import AtlassegError, InputError
+
+_T = TypeVar("_T")
+_T_co = TypeVar("_T_co", covariant=True)
+
+_WORKER_BYTES = 2 << 30
+_CONNECT_SECONDS = 20
+_THREAD_LIMITS = (
+    "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS",
+    "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS",
+)  # fmt: skip
+_LOCAL_SETTINGS = {
+    "distributed.worker.multiprocessing-method": "spawn",
+    "distributed.worker.profile.enabled": False,
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    # Dask's own value makes glibc give back, and fault in again, every temporary array.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 256 << 20,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
+    **{f"distributed.nanny.pre-spawn-environ.{name}": 1 for name in _THREAD_LIMITS},
+}
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Where the work runs. With neither, on as many local workers as fit."""
+
+    workers: int | None = None
+    scheduler: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and self.workers < 1:
+            raise InputError(f"--workers must be 1 or more, got {self.workers}")
+        if self.workers is not None and self.scheduler:
+            raise InputError("--workers sizes a local cluster; leave it out with --scheduler")
+
+
+def default_workers() -> int:
+    """Dask's two figures follow CPU affinity and the limits of the process's cgroup."""
+    return int(max(1, min(CPU_COUNT, MEMORY_LIMIT // _WORKER_BYTES - 1)))
+
+
+@dataclass(frozen=True, eq=False)
+class Pending(Generic[_T_co]):
+    """A value that is, or will be, on a worker."""
+
+    future: Future
+
+    def result(self) -> _T_co:
+        return cast("_T_co", self.future.result())
+
+
+class Cluster:
+    def __init__(self, client: Client, *, sees_files: bool) -> None:
+        self.client, self._sees_files = client, sees_files
+
+    def run(self, function: Callable[..., _T], *arguments: object, rank: int = 0) -> Pending[_T]:
+        """A `Pending` among the arguments, or in a list there, arrives as its value.
+
+        Of two tasks that are ready, the one with the lower rank goes first.
+        """
+        key = f"{function.__name__.strip('_')}-{uuid4().hex}"
+        unwrapped = map(_unwrapped, arguments)
+        return Pending(self.client.submit(function, *unwrapped, key=key, priority=-rank))
+
+    def send(self, value: _T, rank: int = 0) -> Pending[_T]:
+        """Upload once. The scheduler keeps a copy, so that a lost worker loses nothing."""
+        return self.run(_opened, _Parcel(value), rank=rank)
+
+    def read(self, function: Callable[..., _T], *arguments: object) -> Pending[_T]:
+        """Run a function that opens the user's files wherever they can be seen."""
+        if self._sees_files:
+            return self.run(function, *arguments)
+        return self.send(function(*arguments))
+
+
+class _Parcel(Generic[_T]):
+    """Keeps Dask from searching a value for tasks."""
+
+    def __init__(self, value: _T) -> None:
+        self.value = value
+
+
+def _opened(parcel: _Parcel[_T]) -> _T:
+    return parcel.value
+
+
+def _unwrapped(argument: object) -> Any:
+    if isinstance(argument, list):
+        return [_unwrapped(element) for element in argument]
+    return argument.future if isinstance(argument, Pending) else argument
+
+
+@contextmanager
+def start_cluster(compute: Compute) -> Iterator[Cluster]:
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}))
+        if compute.scheduler:
+            client = stack.enter_context(_connect(compute.scheduler))
+            _check_version(client)
+        else:
+            stack.enter_context(dask.config.set(_LOCAL_SETTINGS))
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="atlasseg-"))
+            cluster = stack.enter_context(_local_cluster(compute.workers or default_workers(), scratch))
+            client = stack.enter_context(Client(cluster, set_as_default=False))
+        yield Cluster(client, sees_files=not compute.scheduler)
+
+
+def _local_cluster(workers: int, scratch: str) -> LocalCluster:
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        # No limit, since with one Dask would spill patients' images to disk.
+        memory_limit=0,
+        local_directory=scratch,
+        silence_logs=logging.CRITICAL,
+    )
+
+
+def _connect(address: str) -> Client:
+    try:
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, RuntimeError, TypeError) as error:
+        raise InputError(f"--scheduler {address}: cannot connect ({error})") from error
+
+
+def _check_version(client: Client) -> None:
+    """Another version would give other contours under this one's name."""
+    try:
+        versions = set(client.run(_installed_version).values())
+    except ImportError as error:
+        raise AtlassegError("the cluster's workers need atlasseg installed") from error
+    if others := versions - {__version__}:
+        raise AtlassegError(f"a worker runs atlasseg {min(others)}, and this is {__version__}")
+
+
+def _installed_version() -> str:
+    return __version__

@@ -1,0 +1,171 @@
+"""Output that appears whole or not at all, and replaces nothing but our own unchanged files.
+
+Each folder that we write has a hidden list of checksums, which is how we know our files again.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from uuid import uuid4
+
+import filelock
+
+from atlasseg.runtime.errors import AtlassegError, InputError
+
+_MANIFEST = ".atlasseg-files.json"
+_LOCK = ".atlasseg-lock"
+_STAGING = ".atlasseg-staging-"
+
+
+class OutputFolder:
+    """A folder that this run alone writes to."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @contextmanager
+    def folder(self, name: str) -> Iterator[Path]:
+        """An empty folder that, if all goes well, takes the place of `name` in one step."""
+        self.check_replaceable(name)
+        destination = self.path / name
+        with self._staging() as staging:
+            new = staging / "new"
+            new.mkdir()
+            yield new
+            written = _checksums(new)
+            self.check_replaceable(name)
+            for file in _files(destination).keys() - _manifest(destination).keys():
+                if file in written:
+                    raise _not_ours(destination / file)
+                (new / file).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(destination / file, new / file, follow_symlinks=False)
+            _write_manifest(new, {file: [checksum] for file, checksum in written.items()})
+            if destination.exists():
+                destination.rename(staging / "old")
+            new.rename(destination)
+
+    @contextmanager
+    def files(self, *, replacing_all: bool = False) -> Iterator[Path]:
+        """An empty folder whose files, if all goes well, move into this one."""
+        with self._staging() as staging:
+            yield staging
+            written, known = _checksums(staging), _manifest(self.path)
+            stale = known.keys() - written.keys() if replacing_all else set()
+            self.check_files([*written, *stale])
+            # Both checksums are ours until the move is done, wherever it may be cut off.
+            both = {file: [*known.get(file, []), new] for file, new in written.items()}
+            _write_manifest(self.path, known | both)
+            for file in stale:
+                (self.path / file).unlink(missing_ok=True)
+            for file in written:
+                (self.path / file).parent.mkdir(parents=True, exist_ok=True)
+                (staging / file).replace(self.path / file)
+            kept = {file: sums for file, sums in known.items() if file not in stale}
+            _write_manifest(self.path, kept | {file: [new] for file, new in written.items()})
+
+    def check_files(self, names: Iterable[str]) -> None:
+        """Raise unless each of these files is absent, or ours and unchanged."""
+        _check_ours(self.path, names)
+
+    def check_replaceable(self, name: str) -> None:
+        folder = self.path / name
+        if folder.is_symlink() or folder.is_file():
+            raise _not_ours(folder)
+        _check_ours(folder, _manifest(folder))
+
+    def is_whole(self, name: str) -> bool:
+        """Whether a folder is ours and still has every file that we wrote, edited or not."""
+        known = _manifest(self.path / name)
+        return bool(known) and all((self.path / name / file).is_file() for file in known)
+
+    def foreign_files(self) -> list[str]:
+        visible = (f for f in _files(self.path) if not any(p[0] == "." for p in Path(f).parts))
+        return sorted(set(visible) - _manifest(self.path).keys())
+
+    @contextmanager
+    def _staging(self) -> Iterator[Path]:
+        staging = self.path / f"{_STAGING}{uuid4().hex}"
+        try:
+            staging.mkdir()
+            yield staging
+        except OSError as error:
+            raise AtlassegError(f"{self.path}: cannot be written to ({error.strerror or error})") from error
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+
+
+@contextmanager
+def output_folder(path: Path, inputs: Iterable[Path] = ()) -> Iterator[OutputFolder]:
+    """Make and lock the folder. If it is new and nothing gets written, it goes again."""
+    for source in inputs:
+        if path.resolve().is_relative_to(source.resolve()):
+            raise InputError(f"--out {path} lies in the input {source}. Choose a folder outside it")
+    made = [folder for folder in (path, *path.parents) if not folder.exists()]
+    lock = filelock.FileLock(path / _LOCK, blocking=False)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise InputError(f"{path}: another run is writing there. Wait for it to end") from error
+    except OSError as error:
+        raise InputError(f"--out {path}: cannot be written to ({error.strerror})") from error
+    try:
+        for leftover in path.glob(f"{_STAGING}*"):
+            shutil.rmtree(leftover, ignore_errors=True)
+        yield OutputFolder(path)
+    finally:
+        lock.release()
+        with suppress(OSError):
+            for folder in made:
+                folder.rmdir()
+
+
+def _check_ours(folder: Path, names: Iterable[str]) -> None:
+    known = _manifest(folder)
+    for name in names:
+        path = folder / name
+        if os.path.lexists(path) and (name not in known or _checksum(path) not in known[name]):
+            raise _not_ours(path, edited=name in known)
+
+
+def _not_ours(path: Path, *, edited: bool = False) -> InputError:
+    cause = "has been changed since atlasseg wrote it" if edited else "was not written by atlasseg"
+    return InputError(f"{path}: {cause}, so it is not replaced. Move it, or choose another --out")
+
+
+def _files(folder: Path) -> dict[str, Path]:
+    paths = (path for path in folder.rglob("*") if path.is_file() or path.is_symlink())
+    return {p.relative_to(folder).as_posix(): p for p in sorted(paths) if p.name != _MANIFEST}
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _checksums(folder: Path) -> dict[str, str]:
+    """Of files just written, which are first forced to disk so that a power cut cannot empty them."""
+    files = _files(folder)
+    for path in files.values():
+        with path.open("r+b") as file:
+            os.fsync(file.fileno())
+    return {name: _checksum(path) for name, path in files.items()}
+
+
+def _manifest(folder: Path) -> dict[str, list[str]]:
+    """Without a readable list, nothing in the folder is ours."""
+    try:
+        listed = dict(json.loads((folder / _MANIFEST).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+    return {f: sums for f, sums in listed.items() if not (Path(f).anchor or ".." in Path(f).parts)}
+
+
+def _write_manifest(folder: Path, checksums: dict[str, list[str]]) -> None:
+    draft = folder / f"{_MANIFEST}.new"
+    draft.write_text(json.dumps(checksums), encoding="utf-8")
+    draft.replace(folder / _MANIFEST)
