@@ -4,16 +4,22 @@ from collections.abc import Mapping
 
 import numpy as np
 
-# Heads register to heads at 0.45 and more; a pelvis, a chest or an upturned head stays under 0.35.
-MIN_SIMILARITY = 0.35
-_MIN_SHARE_OF_MEDIAN = 0.7
+# One head and neck registers to another at 0.75 to 0.9. A pelvis or a chest stays under 0.65.
+MIN_SIMILARITY = 0.66
+_MAX_BELOW_MEDIAN = 0.15
+# When nearly all atlases fail, the few that pass have most likely been lucky.
+_MIN_SHARE_USED = 0.2
+
+
+def enough_matched(used: int, tried: int) -> bool:
+    return used >= max(1.0, _MIN_SHARE_USED * tried)
 
 
 def poor_matches(similarities: Mapping[str, float]) -> dict[str, str]:
     """The atlases to drop, each with its reason."""
     plausible = [value for value in similarities.values() if value >= MIN_SIMILARITY]
     typical = float(np.median(plausible)) if plausible else 0.0
-    limit = max(MIN_SIMILARITY, _MIN_SHARE_OF_MEDIAN * typical)
+    limit = max(MIN_SIMILARITY, typical - _MAX_BELOW_MEDIAN)
     return {
         name: f"it matches the scan poorly (similarity {value:.2f}, under {limit:.2f})"
         for name, value in similarities.items()

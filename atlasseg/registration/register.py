@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.contrast import AIR
-from atlasseg.imaging.local_statistics import local_correlation
-from atlasseg.imaging.resample import warp
+from atlasseg.imaging.resample import rescale, warp
 from atlasseg.imaging.transforms import Affine, Deformation
-from atlasseg.imaging.volumes import Image
+from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.registration.affine import register_affine
 from atlasseg.registration.deformable import register_deformable
 from atlasseg.registration.fitting import nearest_rotation
@@ -20,14 +21,15 @@ from atlasseg.runtime.errors import RegistrationError
 
 _MAX_SCALE = 1.5
 _MAX_TURN_DEGREES = 60.0
+_MIN_OVERLAP = 0.3
 # Fixed, so that the figure means the same under every recipe and on every scanner.
-_SIMILARITY_VOXEL_MM = 6.0
-_SIMILARITY_SIGMA_MM = np.full(3, 9.0)
+_SIMILARITY_VOXEL_MM = 5.0
+_DETAIL_VOXELS = 5
 
 
 @dataclass(frozen=True, eq=False)
 class Registration:
-    """`similarity` is the mean local correlation over the tissue that both scans show."""
+    """`similarity` is the correlation of fine detail, inside the body where both scans reach."""
 
     deformation: Deformation
     similarity: float
@@ -39,7 +41,7 @@ def register(target: Prepared, atlas: Prepared, settings: RegistrationSettings) 
     affine = register_affine(fixed, moving, start_pose(fixed, moving), settings.affine, scan_mm)
     check_plausible(affine)
     deformation = register_deformable(fixed, moving, affine, settings.spline, scan_mm)
-    return Registration(deformation, _similarity(fixed, moving, deformation))
+    return Registration(deformation, _similarity(target, atlas, deformation))
 
 
 def check_plausible(affine: Affine) -> None:
@@ -55,10 +57,23 @@ def check_plausible(affine: Affine) -> None:
         raise RegistrationError(f"the best alignment turns the patient by {degrees:.0f} degrees")
 
 
-def _similarity(target: Image, atlas: Image, deformation: Deformation) -> float:
-    fixed = at_level(target, _SIMILARITY_VOXEL_MM)
-    warped, reach = warp(at_level(atlas, _SIMILARITY_VOXEL_MM), fixed.grid, deformation)
-    tissue = reach.voxels & (fixed.voxels > AIR / 2)
-    if not tissue.any():
-        raise RegistrationError("the two scans have no anatomy in common")
-    return float(local_correlation(fixed, warped, reach, _SIMILARITY_SIGMA_MM).voxels[tissue].mean())
+def _similarity(target: Prepared, atlas: Prepared, deformation: Deformation) -> float:
+    fixed = at_level(target.windowed, _SIMILARITY_VOXEL_MM)
+    warped, reach = warp(at_level(atlas.windowed, _SIMILARITY_VOXEL_MM), fixed.grid, deformation)
+    body = rescale(target.body.softened(), fixed.grid).voxels > 0.5
+    # Any skin can be pulled onto any other, so only what lies under it tells a true match.
+    inside = ndimage.binary_erosion(body, iterations=2, border_value=1) & reach.voxels
+    shared_cc = Mask(fixed.grid, body & reach.voxels).volume_cc
+    smaller_cc = min(Mask(fixed.grid, body).volume_cc, _central_volume_cc(atlas))
+    if shared_cc < _MIN_OVERLAP * smaller_cc or not inside.any():
+        raise RegistrationError("the two scans have too little anatomy in common")
+    a, b = (_detail(image)[inside] for image in (fixed, warped))
+    return float(a @ b / (np.linalg.norm(a) * np.linalg.norm(b) + 1e-6))
+
+
+def _central_volume_cc(scan: Prepared) -> float:
+    return Mask(scan.windowed.grid, scan.windowed.voxels > AIR + 0.2).volume_cc
+
+
+def _detail(image: Image) -> Floats:
+    return np.asarray(image.voxels - ndimage.uniform_filter(image.voxels, _DETAIL_VOXELS))

@@ -70,6 +70,10 @@ class Cluster:
     def __init__(self, client: Client, *, sees_files: bool) -> None:
         self.client, self._sees_files = client, sees_files
 
+    @property
+    def worker_count(self) -> int:
+        return len(self.client.nthreads())
+
     def run(self, function: Callable[..., _T], *arguments: object, rank: int = 0) -> Pending[_T]:
         """A `Pending` among the arguments, or in a list there, arrives as its value.
 

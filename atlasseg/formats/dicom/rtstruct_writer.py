@@ -15,19 +15,13 @@ from atlasseg.anatomy.spelling import without_accents
 from atlasseg.formats.dicom.files import lenient, text
 from atlasseg.formats.dicom.planes import Plane
 from atlasseg.formats.dicom.rtstruct import check_belongs, fill_structures, read_structure_set
-from atlasseg.formats.dicom.series import Series
+from atlasseg.formats.dicom.series import IDENTITY, Series
 from atlasseg.formats.dicom.writing import decimal, item, new_instance, new_uid, save
 from atlasseg.imaging.drawing import Contour, Holes, draw
 from atlasseg.imaging.resample import resample_mask
 from atlasseg.imaging.volumes import Mask
 from atlasseg.runtime.errors import AtlassegError, InputError
 
-# All are written, empty if the CT lacks them.
-_IDENTITY = (
-    "PatientName", "PatientID", "PatientBirthDate", "PatientSex", "StudyInstanceUID", "StudyDate",
-    "StudyTime", "ReferringPhysicianName", "StudyID", "AccessionNumber", "FrameOfReferenceUID",
-    "PositionReferenceIndicator",
-)  # fmt: skip
 _IF_PRESENT = ("SpecificCharacterSet", "IssuerOfPatientID", "StudyDescription")
 _REQUIRED = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
 _DETACHED_STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"
@@ -79,9 +73,9 @@ def write_rtstruct(
 def _header(series: Series, made: Provenance) -> Dataset:
     ct, now = series.file.header, datetime.now()
     dataset = new_instance(uid.RTStructureSetStorage, now)
-    dataset.update({keyword: ct.get(keyword) for keyword in _IDENTITY})
+    dataset.update({keyword: ct.get(keyword) for keyword in IDENTITY})
     dataset.update({keyword: ct.get(keyword) for keyword in _IF_PRESENT if ct.get(keyword)})
-    copied = "".join(text(dataset, keyword) for keyword in _IDENTITY + _IF_PRESENT)
+    copied = "".join(text(dataset, keyword) for keyword in IDENTITY + _IF_PRESENT)
     if "SpecificCharacterSet" not in dataset and not copied.isascii():
         # The CT declares none and was read as Latin-1, so this keeps every byte as it was.
         dataset.SpecificCharacterSet = "ISO_IR 100"

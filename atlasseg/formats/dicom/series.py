@@ -17,6 +17,12 @@ from atlasseg.imaging.stack import Stack
 from atlasseg.imaging.volumes import Image
 from atlasseg.runtime.errors import InputError, reading
 
+# What a structure set must share with its CT.
+IDENTITY = (
+    "PatientName", "PatientID", "PatientBirthDate", "PatientSex", "StudyInstanceUID", "StudyDate",
+    "StudyTime", "ReferringPhysicianName", "StudyID", "AccessionNumber", "FrameOfReferenceUID",
+    "PositionReferenceIndicator",
+)  # fmt: skip
 _SAME_PLACE_MM = 0.02
 _AXIAL_COSINE = 0.7
 # Scanners pad with values such as -2048 and often do not say so. Nothing real is this far below air.
@@ -36,6 +42,9 @@ class Series:
     def file(self) -> DicomFile:
         """The file that speaks for the patient and the study."""
         return self.planes[0].file
+
+    def patient_and_study(self) -> dict[str, str]:
+        return {key: self.file.text(key) for key in (*IDENTITY, "SeriesInstanceUID")}
 
     def notices(self) -> list[str]:
         gaps_mm, tilt = self.stack.gaps_mm, self.stack.tilt_degrees

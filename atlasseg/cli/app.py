@@ -1,0 +1,122 @@
+"""The `atlasseg` command. Each one imports its workflow late, so that `--help` is quick."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from atlasseg import __version__
+from atlasseg.cli import options, printing
+from atlasseg.cli.terminal import say, shown_progress, warn
+from atlasseg.runtime.errors import AtlassegError, InputError
+
+SOME_CASE_FAILED, UNUSABLE = 1, 2
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        say(f"atlasseg {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Contours head-and-neck organs at risk on planning CT. Not a medical device."""
+
+
+@app.command()
+def demo(out: options.Out, workers: options.Workers = None) -> None:
+    """Run the whole job on synthetic patients, offline."""
+    from atlasseg.metrics.scores import SURFACE_TOLERANCE_MM
+    from atlasseg.runtime.cluster import Compute
+    from atlasseg.workflows.demo import run_demo
+
+    with shown_progress() as progress:
+        done = run_demo(out, Compute(workers), progress)
+    printing.print_result(done.result)
+    say("\nAgainst the true organs:")
+    printing.print_scores(done.comparison, SURFACE_TOLERANCE_MM)
+    say("\nThe data is synthetic, so these scores say nothing of accuracy on real patients.")
+    say(f"RTSTRUCT: {done.folder / 'rtstruct.dcm'}\nPicture:  {done.folder / 'report.html'}")
+    raise typer.Exit(SOME_CASE_FAILED * done.result.failed)
+
+
+@app.command()
+def segment(
+    cases: Annotated[list[Path], typer.Argument(metavar="CASE...", help="Cases, or batches.")],
+    atlases: options.Atlases,
+    out: options.Out,
+    pipeline: options.Pipeline = "default",
+    organ: options.Organs = None,
+    site: options.SiteFile = None,
+    series: options.Series = None,
+    structure_set: options.StructureSets = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Contour one case or many."""
+    from atlasseg.formats.dicom.choice import Choices
+    from atlasseg.formats.recipes import read_recipe
+    from atlasseg.formats.site import read_site
+    from atlasseg.runtime.cluster import Compute
+    from atlasseg.workflows.segment import Options, segment
+
+    chosen = Options(
+        read_recipe(pipeline),
+        tuple(organ or ()),
+        read_site(site),
+        Choices(tuple(series or ()), tuple(structure_set or ())),
+        Compute(workers, scheduler),
+    )
+    with shown_progress() as progress:
+        results = segment(cases, atlases, out, chosen, progress, printing.print_result)
+    failed = [result.case for result in results if result.failed]
+    say(f"\n{len(results) - len(failed)} of {len(results)} cases contoured into {out}")
+    if failed:
+        warn(f"Failed: {', '.join(failed)}")
+        raise typer.Exit(SOME_CASE_FAILED)
+
+
+@app.command()
+def score(
+    auto: Path,
+    reference: Path,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    tolerance_mm: Annotated[float, typer.Option(help="Of the surface Dice.")] = 2.0,
+    organ: options.Organs = None,
+    site: options.SiteFile = None,
+    series: options.Series = None,
+    structure_set: options.StructureSets = None,
+) -> None:
+    """Compare two sets of contours. An organ that AUTO lacks scores Dice 0."""
+    from atlasseg.formats.dicom.choice import Choices
+    from atlasseg.formats.site import read_site
+    from atlasseg.workflows.score import compare
+
+    choices = Choices(tuple(series or ()), tuple(structure_set or ()))
+    comparison = compare(auto, reference, organ or (), read_site(site), choices, tolerance_mm)
+    printing.print_namings(comparison)
+    if as_json:
+        print(printing.scores_as_json(comparison, tolerance_mm))
+    else:
+        printing.print_scores(comparison, tolerance_mm)
+
+
+def main() -> None:
+    # A batch system stops a job with SIGTERM, which should tidy up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="atlasseg")
+    except AtlassegError as error:
+        warn(f"Error: {error}")
+        sys.exit(UNUSABLE if isinstance(error, InputError) else SOME_CASE_FAILED)

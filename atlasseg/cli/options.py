@@ -1,0 +1,35 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, TypeAlias
+
+from typer import Option
+
+Out: TypeAlias = Annotated[Path, Option("--out", metavar="DIR", help="The folder to write to.")]
+Atlases: TypeAlias = Annotated[
+    Path, Option("--atlases", metavar="LIB", help="A folder of contoured cases.")
+]
+Pipeline: TypeAlias = Annotated[
+    str, Option("--pipeline", metavar="NAME|FILE", help="A built-in recipe, or a TOML file.")
+]
+Organs: TypeAlias = Annotated[
+    list[str] | None, Option("--organ", metavar="NAME", help="Only this organ. Repeatable.")
+]
+SiteFile: TypeAlias = Annotated[
+    Path | None, Option("--site", metavar="FILE", help="The site's names and colours, as TOML.")
+]
+Series: TypeAlias = Annotated[
+    list[str] | None,
+    Option("--series", help="Among several CTs: its UID, number, description or folder. Repeatable."),
+]
+StructureSets: TypeAlias = Annotated[
+    list[str] | None,
+    Option("--structure-set", help="Among several: its file name, label or UID. Repeatable."),
+]
+Workers: TypeAlias = Annotated[
+    int | None,
+    Option("--workers", metavar="N", help="Local workers. Default: as cores and memory allow."),
+]
+Scheduler: TypeAlias = Annotated[
+    str | None, Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+]

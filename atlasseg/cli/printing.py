@@ -1,0 +1,88 @@
+"""Results as text."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.table import Table
+
+from atlasseg.cli.terminal import console, printable, say, warn
+from atlasseg.results import CaseResult
+
+if TYPE_CHECKING:
+    from atlasseg.workflows.score import Comparison
+
+_SCORE_COLUMNS = {
+    "Dice": ("dice", ".3f"),
+    "HD mm": ("hausdorff_mm", ".1f"),
+    "HD95 mm": ("hd95_mm", ".1f"),
+    "Mean mm": ("mean_surface_distance_mm", ".2f"),
+    "Surface Dice": ("surface_dice", ".3f"),
+    "APL mm": ("added_path_length_mm", ".0f"),
+}
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for column in columns:
+        table.add_column(column, overflow="fold")
+    for row in rows:
+        table.add_row(*map(printable, row))
+    console().print(table, soft_wrap=False)
+
+
+def print_result(result: CaseResult) -> None:
+    identity = f" (patient {result.patient_id}, {result.study_date})" * bool(result.series_uid)
+    say(f"\n{result.case}{identity}" + f": FAILED: {result.error}" * result.failed)
+    if result.organs:
+        print_table(
+            ("Organ", "Status", "cm³", "Atlases", "Reasons"),
+            (
+                (name, o.status, f"{o.volume_cc:.2f}", str(o.atlas_count), "; ".join(o.reasons))
+                for name, o in result.organs.items()
+            ),
+        )
+    for notice in result.notices:
+        say(f"Note: {notice}")
+    for name, atlas in result.atlases.items():
+        if not atlas.used and not result.failed:
+            say(f"Atlas {name} was left out: {atlas.reason}")
+
+
+def print_scores(comparison: "Comparison", tolerance_mm: float) -> None:
+    print_table(
+        ("Organ", *_SCORE_COLUMNS),
+        (
+            (name, *(format(getattr(scores, key), form) for key, form in _SCORE_COLUMNS.values()))
+            for name, scores in comparison.organs.items()
+        ),
+    )
+    say(
+        "HD95: the larger of the two directions' area-weighted 95th percentiles. "
+        f"Surface Dice: within {tolerance_mm:g} mm. APL: added path length, outside 1 mm."
+    )
+    if comparison.unscored:
+        say(f"Not in the reference, so not scored: {', '.join(comparison.unscored)}")
+
+
+def print_namings(comparison: "Comparison") -> None:
+    sides = {"Automatic": comparison.auto_namings, "Reference": comparison.reference_namings}
+    for side, namings in sides.items():
+        for naming in namings:
+            if naming.name != naming.organ:
+                warn(f"{side}: {naming}")
+    for notice in comparison.notices:
+        warn(f"Note: {notice}")
+
+
+def scores_as_json(comparison: "Comparison", tolerance_mm: float) -> str:
+    document = {
+        "organs": {name: asdict(scores) for name, scores in comparison.organs.items()},
+        "unscored": comparison.unscored,
+        "surface_tolerance_mm": tolerance_mm,
+    }
+    # JSON has no infinity, but its readers take a number this large as one.
+    return re.sub(r"(?m): Infinity(,?)$", r": 1e999\1", json.dumps(document, indent=2))

@@ -1,0 +1,22 @@
+"""Fills the HTML templates. Every value is escaped, so users' text stays text."""
+
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from atlasseg import __version__
+
+
+@cache
+def _environment() -> Environment:
+    return Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+
+
+def render(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(version=__version__, **values)

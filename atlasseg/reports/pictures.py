@@ -1,0 +1,94 @@
+"""Slices of a CT with outlines on them, as the parts of an SVG picture."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+import PIL.Image
+
+from atlasseg.imaging.arrays import Array
+from atlasseg.imaging.drawing import draw_slice
+from atlasseg.imaging.resample import resample_mask
+from atlasseg.imaging.volumes import Image, Mask
+
+View: TypeAlias = Literal["sagittal", "coronal", "axial"]
+VIEWS: tuple[View, ...] = ("sagittal", "coronal", "axial")
+SOFT_TISSUE_HU = (-160, 260)
+
+# The patient's side at the picture's left, right, top and bottom, as radiologists hang them.
+_SIDES = {"axial": "RLAP", "coronal": "RLSI", "sagittal": "APSI"}
+_MARGIN_MM = (45.0, 60.0, 25.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Overlay:
+    mask: Mask
+    colour: str
+    dashed: bool = False
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Outlines are SVG paths in pixels, each with its colour and whether it is dashed."""
+
+    caption: str
+    sides: str
+    pixels: tuple[int, ...]
+    size_mm: tuple[float, ...]
+    image_uri: str
+    outlines: tuple[tuple[str, str, bool], ...]
+
+
+def around(ct: Image, masks: Sequence[Mask]) -> Image:
+    """The upright CT, cut down to the masks and their surroundings."""
+    upright = ct.upright()
+    if not masks:
+        return upright
+    corners_mm = np.concatenate([mask.trimmed().grid.corners_mm for mask in masks])
+    return upright.cropped(upright.grid.window_round(corners_mm, _MARGIN_MM))
+
+
+def picture(ct: Image, overlays: Sequence[Overlay], view: View, index: int) -> Picture:
+    """One slice of an upright CT."""
+    axis = VIEWS.index(view)
+    window = [slice(0, size) for size in ct.grid.shape]
+    window[axis] = slice(index, index + 1)
+    plane = ct.cropped(tuple(window))
+    hu = as_hung(plane.voxels.squeeze(axis), view)
+    outlines = [
+        (path, overlay.colour, overlay.dashed)
+        for overlay in overlays
+        if (path := svg_path(as_hung(resample_mask(overlay.mask, plane.grid).voxels.squeeze(axis), view)))
+    ]
+    position_mm = plane.grid.corners_mm.mean(axis=0)[axis]
+    size_mm = np.delete(ct.grid.spacing_mm * ct.grid.shape, axis)
+    grey = np.interp(hu.T, SOFT_TISSUE_HU, (0, 255)).astype(np.uint8)
+    caption = f"{view.capitalize()}, {'xyz'[axis]} = {position_mm:.1f} mm"
+    return Picture(
+        caption, _SIDES[view], hu.shape, tuple(size_mm.round(1)), jpeg_uri(grey), tuple(outlines)
+    )
+
+
+def as_hung(pixels: Array, view: View) -> Array:
+    """A slice indexed (across, down) as it appears on the page."""
+    return pixels if view == "axial" else pixels[:, ::-1]
+
+
+def svg_path(pixels: Array) -> str:
+    loops = (" ".join(f"{i:.1f},{j:.1f}" for i, j in loop + 0.5) for loop in draw_slice(pixels, "nested"))
+    return "".join(f"M{loop}Z" for loop in loops)
+
+
+def jpeg_uri(grey: Array, quality: int = 85) -> str:
+    buffer = io.BytesIO()
+    PIL.Image.fromarray(np.ascontiguousarray(grey)).save(buffer, "JPEG", quality=quality)
+    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def middle_index(ct: Image, mask: Mask, view: View) -> int:
+    """The slice that halves the mask, and so surely cuts it."""
+    along = np.sort(np.round(ct.grid.to_index(mask.points_mm())[:, VIEWS.index(view)]))
+    return int(np.clip(along[len(along) // 2], 0, ct.grid.shape[VIEWS.index(view)] - 1))

@@ -1,0 +1,58 @@
+"""The whole job on synthetic patients, offline."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from atlasseg.anatomy.organs import standard_dictionary
+from atlasseg.anatomy.phantom import Phantom, make_phantom
+from atlasseg.formats.dicom.ct_writer import write_ct
+from atlasseg.formats.dicom.rtstruct_writer import Drawn, Provenance, write_rtstruct
+from atlasseg.formats.image_files import write_nifti
+from atlasseg.results import CaseResult
+from atlasseg.runtime.cluster import Compute
+from atlasseg.runtime.output import output_folder
+from atlasseg.runtime.progress import SILENT, Progress
+from atlasseg.workflows.score import Comparison, compare
+from atlasseg.workflows.segment import Options, segment
+
+_ATLAS_SEEDS = range(1, 8)
+_TARGET_SEED = 100
+_STAGE = "Making synthetic patients"
+
+
+@dataclass(frozen=True)
+class Demo:
+    result: CaseResult
+    comparison: Comparison
+    folder: Path
+
+
+def run_demo(out: Path, compute: Compute | None = None, progress: Progress = SILENT) -> Demo:
+    """Make `library/` and `patient/` under `out`, and contour the patient into `results/`."""
+    progress.start(_STAGE, len(_ATLAS_SEEDS) + 1)
+    with output_folder(out) as output:
+        with output.folder("library") as library:
+            for seed in _ATLAS_SEEDS:
+                write_nifti_phantom(make_phantom(seed), library / f"synthetic_{seed}")
+                progress.advance(_STAGE)
+        with output.folder("patient") as patient:
+            write_dicom_phantom(make_phantom(_TARGET_SEED), patient)
+            progress.advance(_STAGE)
+    options = Options(compute=compute or Compute())
+    [result] = segment([out / "patient"], out / "library", out / "results", options, progress)
+    folder = out / "results" / result.case
+    return Demo(result, compare(folder, out / "patient"), folder)
+
+
+def write_nifti_phantom(phantom: Phantom, folder: Path) -> None:
+    (folder / "structures").mkdir(parents=True)
+    write_nifti(phantom.ct, folder / "ct.nii.gz")
+    for name, mask in phantom.masks.items():
+        write_nifti(mask, folder / "structures" / f"{name}.nii.gz")
+
+
+def write_dicom_phantom(phantom: Phantom, folder: Path) -> None:
+    series = write_ct(phantom.ct, folder / "ct")
+    truth = [Drawn(standard_dictionary()[name], mask) for name, mask in phantom.masks.items()]
+    made = Provenance("SYNTHETIC", "The true organs of a synthetic patient")
+    write_rtstruct(folder / "rtstruct.dcm", series, truth, made, "keyhole")

@@ -1,0 +1,108 @@
+"""Writes one case's output, and the summary of a folder of them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from atlasseg import __version__
+from atlasseg.formats.cases import Case
+from atlasseg.formats.dicom.rtstruct_writer import Drawn, Provenance, write_rtstruct
+from atlasseg.formats.image_files import write_nifti
+from atlasseg.formats.tables import write_csv
+from atlasseg.imaging.drawing import Holes
+from atlasseg.imaging.resample import resample_mask
+from atlasseg.quality.verdicts import Contoured
+from atlasseg.reports.case_report import case_report
+from atlasseg.results import CaseResult, Identity
+from atlasseg.runtime.output import OutputFolder
+
+RESULT = "result.json"
+SUMMARY = "summary.csv"
+_COLUMNS = (
+    "case", "organ", "status", "volume_cc", "atlas_count", "reasons", "patient_id", "study_date",
+    "series_uid", "pipeline",
+)  # fmt: skip
+
+
+def identity_of(case: Case) -> Identity:
+    if case.series is None:
+        return Identity()
+    file = case.series.file
+    return Identity(
+        patient_id=file.text("PatientID"),
+        study_date=file.text("StudyDate"),
+        series_uid=file.text("SeriesInstanceUID"),
+    )
+
+
+def provenance(recipe_name: str, library_digest: str) -> Provenance:
+    """The library goes by its digest, since its folders may be named after patients."""
+    method = f"atlasseg {__version__}, recipe {recipe_name}"
+    description = (
+        "Automatic multi-atlas contours, not reviewed and not from a medical device. "
+        f"{method}, library {library_digest[:12]}."
+    )
+    return Provenance("AUTO atlasseg", description, method)
+
+
+def write_case(
+    folder: Path,
+    case: Case,
+    organs: Sequence[Contoured],
+    result: CaseResult,
+    made: Provenance,
+    holes: Holes,
+) -> CaseResult:
+    """Returns the result as it was written, with any notices that writing gave rise to."""
+    drawn = [Drawn(c.organ, c.mask, _description(c)) for c in organs if c.mask]
+    write_masks(folder, case, drawn)
+    if case.series and drawn:
+        notices = write_rtstruct(folder / "rtstruct.dcm", case.series, drawn, made, holes)
+        result = result.model_copy(update={"notices": (*result.notices, *notices)})
+    (folder / "report.html").write_text(case_report(result, case.ct, organs), encoding="utf-8")
+    (folder / RESULT).write_text(result.model_dump_json(indent=2), encoding="utf-8")
+    return result
+
+
+def write_masks(folder: Path, case: Case, structures: Sequence[Drawn]) -> None:
+    for structure in structures:
+        (folder / "structures").mkdir(exist_ok=True)
+        path = folder / "structures" / f"{structure.organ.name}.nii.gz"
+        write_nifti(resample_mask(structure.mask, case.ct.grid), path)
+
+
+def _description(contoured: Contoured) -> str:
+    reasons = "; ".join(contoured.result.reasons)
+    return f"Automatic, REVIEW: {reasons}" if reasons else "Automatic, not reviewed"
+
+
+def stored_result(output: OutputFolder, name: str) -> CaseResult | None:
+    """What an earlier run left for a case, if it is all still there."""
+    try:
+        result = CaseResult.model_validate_json((output.path / name / RESULT).read_bytes())
+    except (OSError, ValidationError):
+        return None
+    return result if output.is_whole(name) and result.case == name else None
+
+
+def write_summary(output: OutputFolder, results: Sequence[CaseResult]) -> None:
+    """Of this run's results and of the other cases that the folder holds."""
+    current = {result.case for result in results}
+    names = (path.name for path in output.path.iterdir() if path.name not in current)
+    earlier = filter(None, (stored_result(output, name) for name in names))
+    rows = (row for r in sorted([*results, *earlier], key=lambda r: r.case) for row in _rows(r))
+    with output.files() as staging:
+        write_csv(staging / SUMMARY, _COLUMNS, rows)
+
+
+def _rows(result: CaseResult) -> list[dict[str, object]]:
+    common = result.model_dump(include={"case", *Identity.model_fields})
+    common["pipeline"] = result.recipe.get("name", "")
+    whole_case = [common | {"status": "failed", "reasons": result.error}] * result.failed
+    return whole_case + [
+        common
+        | organ.model_dump(include={"status", "volume_cc", "atlas_count"})
+        | {"organ": name, "reasons": "; ".join(organ.reasons)}
+        for name, organ in result.organs.items()
+    ]

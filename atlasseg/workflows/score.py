@@ -1,0 +1,71 @@
+"""Scores one set of contours against another, each in any format and on any grid."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from atlasseg.anatomy.naming import Naming, name_structures, organ_named
+from atlasseg.anatomy.organs import Dictionary
+from atlasseg.formats.cases import check_choices
+from atlasseg.formats.contours import Contours, open_contours
+from atlasseg.formats.dicom.choice import Choices
+from atlasseg.formats.site import Site
+from atlasseg.formats.sources import Source
+from atlasseg.imaging.resample import union
+from atlasseg.imaging.volumes import Mask
+from atlasseg.metrics.scores import SURFACE_TOLERANCE_MM, Scores, score
+from atlasseg.runtime.errors import InputError
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Each organ of the reference. `unscored` are those that only the automatic set has."""
+
+    organs: dict[str, Scores]
+    unscored: tuple[str, ...]
+    auto_namings: tuple[Naming, ...]
+    reference_namings: tuple[Naming, ...]
+    notices: tuple[str, ...]
+
+
+def compare(
+    auto: Path,
+    reference: Path,
+    organs: Sequence[str] = (),
+    site: Site | None = None,
+    choices: Choices | None = None,
+    tolerance_mm: float = SURFACE_TOLERANCE_MM,
+) -> Comparison:
+    """Each path is a case, an output folder of `segment`, an RTSTRUCT or a mask file."""
+    if not 0 <= tolerance_mm < float("inf"):
+        raise InputError(f"the tolerance must be 0 mm or more, got {tolerance_mm}")
+    dictionary, choices = (site or Site()).dictionary, choices or Choices()
+    asked = {dictionary.require(name).name for name in organs}
+    check_choices(choices, [Source(path.name, path) for path in (auto, reference)])
+    ours, theirs = open_contours(auto, reference, choices, lambda n: organ_named(n, dictionary))
+    (drawn, auto_namings), (true, true_namings) = (_organs(c, dictionary) for c in (ours, theirs))
+    if missing := asked - true.keys():
+        raise InputError(f"{reference}: has no contour of {', '.join(sorted(missing))}")
+    if not true:
+        names = ", ".join(repr(structure.name) for structure in theirs.structures) or "nothing"
+        raise InputError(
+            f"{reference}: has no contour of a known organ, only {names}. A site file can add organs"
+        )
+    scored = [organ.name for organ in dictionary if organ.name in (asked or true)]
+    return Comparison(
+        {name: score(drawn.get(name), true[name], tolerance_mm) for name in scored},
+        unscored=tuple(name for name in drawn if name not in true and not asked),
+        auto_namings=auto_namings,
+        reference_namings=true_namings,
+        notices=(*ours.notices, *theirs.notices),
+    )
+
+
+def _organs(contours: Contours, dictionary: Dictionary) -> tuple[dict[str, Mask], tuple[Naming, ...]]:
+    namings = name_structures(contours.structures, dictionary)
+    pairs = zip(namings, contours.structures, strict=True)
+    masks = {naming.organ: each.mask for naming, each in pairs if naming.organ and each.mask}
+    for organ in dictionary:
+        if organ.parts and organ.name not in masks and set(organ.parts) <= masks.keys():
+            masks[organ.name] = union([masks[part] for part in organ.parts])
+    return masks, tuple(namings)

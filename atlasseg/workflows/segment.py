@@ -1,0 +1,205 @@
+"""Contours one case or a batch."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from distributed import KilledWorker, as_completed
+
+from atlasseg import __version__
+from atlasseg.formats.cases import Case, check_choices, read_case
+from atlasseg.formats.dicom.choice import Choices
+from atlasseg.formats.dicom.rtstruct_writer import check_referable
+from atlasseg.formats.recipes import read_recipe
+from atlasseg.formats.site import Site
+from atlasseg.formats.sources import Source, find_cases
+from atlasseg.imaging.cases import joint_digest, scan_digest, volume_digest
+from atlasseg.recipe import Recipe
+from atlasseg.registration.prepare import prepare
+from atlasseg.results import CaseResult
+from atlasseg.runtime.cluster import Cluster, Compute, start_cluster
+from atlasseg.runtime.errors import AtlassegError, InputError
+from atlasseg.runtime.output import OutputFolder, output_folder
+from atlasseg.runtime.progress import SILENT, Progress
+from atlasseg.workflows.graph import Graph, OrganPlan, plan_organs, submit
+from atlasseg.workflows.library import Library, load_library
+from atlasseg.workflows.publish import (
+    SUMMARY,
+    identity_of,
+    provenance,
+    stored_result,
+    write_case,
+    write_summary,
+)
+
+_CASES, _ATLASES = "Cases", "Registrations"
+
+
+@dataclass(frozen=True)
+class Options:
+    """With no `organs`, every known organ that the library has."""
+
+    recipe: Recipe = field(default_factory=read_recipe)
+    organs: tuple[str, ...] = ()
+    site: Site = field(default_factory=Site)
+    choices: Choices = field(default_factory=Choices)
+    compute: Compute = field(default_factory=Compute)
+
+
+def segment(
+    cases: Sequence[Path],
+    atlases: Path,
+    out: Path,
+    options: Options | None = None,
+    progress: Progress = SILENT,
+    on_result: Callable[[CaseResult], object] | None = None,
+) -> list[CaseResult]:
+    """Write each case's output under `out` as soon as it is done, then `summary.csv`.
+
+    In a batch, a case that cannot be used gets a result with an `error`. A lone one raises
+    `InputError`, as does an unusable library or option.
+    """
+    options = options or Options()
+    sources, atlas_sources = find_cases(cases), find_cases([atlases])
+    asked = [options.site.dictionary.require(name) for name in options.organs]
+    check_choices(options.choices, [*sources, *atlas_sources])
+    with output_folder(out, [*cases, atlases]) as output:
+        output.check_files([SUMMARY])
+        _check_apart(sources, [*cases, atlases], out)
+        # A lone case is read first, so that a bad one is refused at once.
+        lone = _read_target(sources[0], options.choices) if len(sources) == 1 else None
+        with start_cluster(options.compute) as cluster:
+            dictionary, detail_mm = options.site.dictionary, options.recipe.registration.detail_mm
+            library = load_library(
+                cluster, atlas_sources, dictionary, options.choices, detail_mm, progress
+            )
+            plan = plan_organs(asked, dictionary, library)
+            batch = _Batch(cluster, library, plan, options, output, progress)
+            results: list[CaseResult] = []
+            try:
+                for result in batch.run(sources, lone):
+                    results.append(result)
+                    if on_result:
+                        on_result(result)
+            finally:
+                if results:
+                    write_summary(output, results)
+    return results
+
+
+def _check_apart(sources: Sequence[Source], inputs: Sequence[Path], out: Path) -> None:
+    """With the output beside the inputs, a case's folder could be an input itself."""
+    for source in sources:
+        for path in inputs:
+            if path.resolve().is_relative_to((out / source.name).resolve()):
+                raise InputError(f"the output of {source.name} would go into {path}. Change --out")
+
+
+def _read_target(source: Source, choices: Choices) -> Case:
+    case = read_case(source, choices)
+    case.check_contourable()
+    if case.series:
+        check_referable(case.series)
+    return case
+
+
+@dataclass(frozen=True, eq=False)
+class _Running:
+    case: Case
+    result: CaseResult
+    graph: Graph
+
+
+@dataclass(frozen=True, eq=False)
+class _Batch:
+    cluster: Cluster
+    library: Library
+    plan: OrganPlan
+    options: Options
+    output: OutputFolder
+    progress: Progress
+
+    def run(self, sources: Sequence[Source], lone: Case | None) -> Iterator[CaseResult]:
+        """A few cases are under way at once: the workers never wait, and memory stays flat."""
+        self.progress.start(_CASES, len(sources))
+        self.progress.start(_ATLASES, len(sources) * len(self.library.atlases))
+        ahead = 1 + self.cluster.worker_count // len(self.library.atlases)
+        queue: deque[_Running | CaseResult] = deque()
+        for rank, source in enumerate(sources):
+            try:
+                queue.append(self._start(lone or _read_target(source, self.options.choices), rank))
+            except InputError as error:
+                if lone:
+                    raise
+                queue.append(self._failure(source.name, str(error)))
+            while len(queue) > ahead:
+                yield self._finish(queue.popleft())
+        while queue:
+            yield self._finish(queue.popleft())
+
+    def _start(self, case: Case, rank: int) -> _Running | CaseResult:
+        name, recipe = case.source.name, self.options.recipe
+        digest = self._inputs_digest(case)
+        if (stored := stored_result(self.output, name)) and stored.inputs_digest == digest:
+            self.progress.notice(f"{name}: already done with these inputs")
+            return stored
+        self.output.check_replaceable(name)
+        result = CaseResult(
+            case=name,
+            recipe=recipe.model_dump(mode="json"),
+            inputs_digest=digest,
+            notices=case.notices,
+            **identity_of(case).model_dump(),
+        )
+        scan = scan_digest(case.ct)
+        entries = self.library.entries
+        itself = {n: "it is this very scan" for n in entries if entries[n].scan_digest == scan}
+        try:
+            target = prepare(case.ct, recipe.registration.detail_mm)
+        except InputError as error:
+            raise InputError(f"{case.source.path}: {error}") from error
+        graph = submit(self.cluster, target, self.library, itself, self.plan, recipe, rank)
+        return _Running(case, result, graph)
+
+    def _inputs_digest(self, case: Case) -> str:
+        planes = case.series.planes if case.series else ()
+        return joint_digest(
+            __version__,
+            volume_digest(case.ct),
+            case.series and case.series.patient_and_study(),
+            [(plane.file.text("SOPInstanceUID"), plane.origin_mm.tolist()) for plane in planes],
+            self.library.digest,
+            self.options.recipe.model_dump_json(),
+            self.plan,
+            self.options.site.holes,
+        )
+
+    def _finish(self, item: _Running | CaseResult) -> CaseResult:
+        skipped = len(self.library.atlases)
+        if isinstance(item, _Running):
+            for _ in as_completed(item.graph.registrations, loop=self.cluster.client.loop):
+                self.progress.advance(_ATLASES)
+                skipped -= 1
+            try:
+                item = self._publish(item)
+            except (AtlassegError, KilledWorker, MemoryError) as error:
+                item = self._failure(item.result.case, str(error) or "out of memory")
+        self.progress.advance(_ATLASES, skipped)
+        self.progress.advance(_CASES)
+        return item
+
+    def _publish(self, running: _Running) -> CaseResult:
+        outcome = running.graph.collect()
+        organs = {contoured.organ.name: contoured.result for contoured in outcome.organs}
+        found = {"error": outcome.error, "organs": organs, "atlases": outcome.atlases}
+        result = running.result.model_copy(update=found)
+        made = provenance(self.options.recipe.name, self.library.digest)
+        with self.output.folder(result.case) as folder:
+            holes = self.options.site.holes
+            return write_case(folder, running.case, outcome.organs, result, made, holes)
+
+    def _failure(self, name: str, error: str) -> CaseResult:
+        stale = stored_result(self.output, name) is not None
+        warning = f" ({self.output.path / name} still holds an earlier run's output)" * stale
+        return CaseResult(case=name, error=error + warning)
