@@ -11,7 +11,9 @@ from atlasseg.imaging.volumes import Mask
 
 _MACHINE_PREFIX = re.compile(r"^\s*DLC?[_ -]", re.IGNORECASE)
 # Never suggest that one of these is the organ that it was made from.
-_PLANNING_WORD = re.compile(r"[pcgi]tv|prv|margin|avoid|\+|\d *[cm]m|[ _-](opt|old)$", re.IGNORECASE)
+_PLANNING_WORD = re.compile(
+    r"[pcgi]tv|prv|margin|avoid|\+|\d *[cm]m|[ _-](opt|old)$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Synthetic head-and-neck patients, for the demo and the tests. They are no model of real anatomy."""
+"""Synthetic head-and-neck patients, for the demo and the tests. They only resemble people."""
 
 from dataclasses import dataclass
 

@@ -19,7 +19,7 @@ class _Canvas:
     def ellipsoid(self, centre: ArrayLike, radii: ArrayLike, hu: int, organ: str = "") -> None:
         window = _GRID.window_round(np.array([centre], float), np.max(radii))
         offsets = (np.array(centre) - _GRID.affine[:3, 3]) / _GRID.spacing_mm
-        scales = _GRID.spacing_mm / radii
+        scales = _GRID.spacing_mm / np.asarray(radii)
         i, j, k = ((n - o) * s for n, o, s in zip(np.ogrid[window], offsets, scales, strict=True))
         inside = i**2 + j**2 + k**2 <= 1
         self.hu[window][inside] = hu
@@ -44,7 +44,9 @@ def template(random: np.random.Generator) -> tuple[Image, dict[str, Mask]]:
     _paint_jaws(canvas)
     for side, suffix in (1, "_L"), (-1, "_R"):
         size = random.uniform(0.88, 1.12)
-        canvas.ellipsoid((side * 55, 4, -50), size * np.array([11, 16, 23]), _GLAND, f"Parotid{suffix}")
+        canvas.ellipsoid(
+            (side * 55, 4, -50), size * np.array([11, 16, 23]), _GLAND, f"Parotid{suffix}"
+        )
         _paint_orbit(canvas, side, suffix, random.uniform(11.5, 12.5))
     canvas.ellipsoid((0, -18, 8), (13, 9, 7), _FLUID)
     canvas.ellipsoid((0, -18, 8), (9, 5, 3.5), _MUSCLE, "OpticChiasm")

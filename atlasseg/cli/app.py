@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +16,10 @@ from atlasseg.runtime.errors import AtlassegError, InputError
 SOME_CASE_FAILED, UNUSABLE = 1, 2
 
 app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
 
 
@@ -110,6 +114,52 @@ def score(
         print(printing.scores_as_json(comparison, tolerance_mm))
     else:
         printing.print_scores(comparison, tolerance_mm)
+
+
+class Form(StrEnum):
+    NIFTI = "nifti"
+    DICOM = "dicom"
+
+
+@app.command()
+def convert(
+    case: Path,
+    out: options.Out,
+    to: Annotated[Form, typer.Option(case_sensitive=False, help="The form to write.")],
+    site: options.SiteFile = None,
+    series: options.Series = None,
+    structure_set: options.StructureSets = None,
+) -> None:
+    """Write a case, image and contours, as NIfTI or DICOM."""
+    from atlasseg.formats.dicom.choice import Choices
+    from atlasseg.formats.site import read_site
+    from atlasseg.workflows.convert import convert
+
+    choices = Choices(tuple(series or ()), tuple(structure_set or ()))
+    printing.print_converted(convert(case, out, to.value, read_site(site), choices))
+    say(f"Written to {out}")
+
+
+class DataSet(StrEnum):
+    OPENKBP = "openkbp"
+
+
+@app.command()
+def fetch(
+    data_set: DataSet,
+    out: options.Out,
+    patient: Annotated[list[str] | None, typer.Option(help="Only this one. Repeatable.")] = None,
+    mirror: Annotated[str | None, typer.Option(metavar="URL", help="Another server.")] = None,
+) -> None:
+    """Download a public atlas library. Run it again to resume."""
+    from atlasseg.workflows.fetch import fetch_openkbp
+
+    with shown_progress() as progress:
+        fetched = fetch_openkbp(out, patient or (), mirror, progress)
+    say(f"{fetched.credit}{len(fetched.patients)} patients of {data_set} are in {out}")
+    for name, reason in fetched.failures.items():
+        warn(f"{name} failed: {reason}")
+    raise typer.Exit(SOME_CASE_FAILED * bool(fetched.failures))
 
 
 def main() -> None:

@@ -20,7 +20,9 @@ SiteFile: TypeAlias = Annotated[
 ]
 Series: TypeAlias = Annotated[
     list[str] | None,
-    Option("--series", help="Among several CTs: its UID, number, description or folder. Repeatable."),
+    Option(
+        "--series", help="Among several CTs: its UID, number, description or folder. Repeatable."
+    ),
 ]
 StructureSets: TypeAlias = Annotated[
     list[str] | None,

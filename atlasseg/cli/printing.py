@@ -13,6 +13,7 @@ from atlasseg.cli.terminal import console, printable, say, warn
 from atlasseg.results import CaseResult
 
 if TYPE_CHECKING:
+    from atlasseg.workflows.convert import Converted
     from atlasseg.workflows.score import Comparison
 
 _SCORE_COLUMNS = {
@@ -50,6 +51,15 @@ def print_result(result: CaseResult) -> None:
     for name, atlas in result.atlases.items():
         if not atlas.used and not result.failed:
             say(f"Atlas {name} was left out: {atlas.reason}")
+
+
+def print_converted(converted: "Converted") -> None:
+    pairs = zip(converted.namings, converted.written_as, strict=True)
+    if converted.namings:
+        rows = ((naming.name, name or "(left out)", naming.note) for naming, name in pairs)
+        print_table(("Structure", "Written as", "Note"), rows)
+    for notice in converted.notices:
+        say(f"Note: {notice}")
 
 
 def print_scores(comparison: "Comparison", tolerance_mm: float) -> None:

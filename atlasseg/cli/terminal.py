@@ -85,5 +85,7 @@ def shown_progress() -> Iterator[Progress]:
         rich.progress.MofNCompleteColumn(),
         rich.progress.TimeRemainingColumn(elapsed_when_finished=True),
     )
-    with rich.progress.Progress(*columns, console=errors, redirect_stdout=console().is_terminal) as bars:
+    with rich.progress.Progress(
+        *columns, console=errors, redirect_stdout=console().is_terminal
+    ) as bars:
         yield _Bars(bars)

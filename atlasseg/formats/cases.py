@@ -1,6 +1,6 @@
-"""Reads a case of either kind."""
+"""Reads a case of either kind, and writes one as NIfTI."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,11 +17,12 @@ from atlasseg.formats.dicom.choice import (
 from atlasseg.formats.dicom.files import read_headers
 from atlasseg.formats.dicom.rtstruct import check_belongs, fill_structures, read_structure_set
 from atlasseg.formats.dicom.series import Series, assemble, group_planes, read_ct
-from atlasseg.formats.image_files import SUFFIXES, image_stem, read_image, read_mask
+from atlasseg.formats.image_files import SUFFIXES, image_stem, read_image, read_mask, write_nifti
 from atlasseg.formats.limits import check_contourable
 from atlasseg.formats.sources import Source, ct_files, entries, structure_folders
 from atlasseg.imaging.cases import Structure
 from atlasseg.imaging.grid import Grid
+from atlasseg.imaging.resample import resample_mask
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.runtime.errors import InputError
 
@@ -42,7 +43,7 @@ class Case:
         return self.series.file.text("PatientID") if self.series else ""
 
     def check_contourable(self) -> None:
-        gaps_mm = self.series.stack.gaps_mm if self.series else []
+        gaps_mm = self.series.stack.gaps_mm if self.series else np.zeros(0)
         check_contourable(self.ct, max([*self.ct.grid.spacing_mm, *gaps_mm]), self.source.path)
 
 
@@ -105,7 +106,7 @@ def read_mask_file(path: Path, wanted: Wanted, ct: Grid | None = None) -> Struct
         return Structure(name, None, "it is empty")
     if ct is not None and not _lies_on(mask, ct):
         raise InputError(
-            f"{path}: the mask is not on the CT's grid. Resample it onto the CT, or export both again"
+            f"{path}: the mask is not on the CT's grid. Resample it, or export both again"
         )
     return Structure(name, mask)
 
@@ -122,6 +123,19 @@ def _lies_on(mask: Mask, ct: Grid) -> bool:
     )
 
 
+def write_nifti_case(folder: Path, ct: Image, masks: Mapping[str, Mask]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    write_nifti(ct, folder / "ct.nii.gz")
+    write_masks(folder, ct.grid, masks)
+
+
+def write_masks(folder: Path, grid: Grid, masks: Mapping[str, Mask]) -> None:
+    """Each on the whole grid. The names must be safe as file names."""
+    for name, mask in masks.items():
+        (folder / "structures").mkdir(exist_ok=True)
+        write_nifti(resample_mask(mask, grid), folder / "structures" / f"{name}.nii.gz")
+
+
 def check_choices(choices: Choices, sources: Sequence[Source]) -> None:
     """A choice that names nothing is a slip, and would quietly give another scan's result."""
     series, structure_sets = set(choices.series), set(choices.structure_sets)
@@ -132,7 +146,9 @@ def check_choices(choices: Choices, sources: Sequence[Source]) -> None:
             files = read_headers(source.path) if source.path.is_dir() else []
             sets = [file for file in files if file.is_structure_set]
             structure_sets -= {c for c in structure_sets for f in sets if names_structure_set(c, f)}
-            series -= {c for planes in group_planes(files) for c in series if names_series(c, planes)}
+            series -= {
+                c for planes in group_planes(files) for c in series if names_series(c, planes)
+            }
     for option, unmatched in ("--series", series), ("--structure-set", structure_sets):
         if unmatched:
             raise InputError(

@@ -32,7 +32,9 @@ def image_stem(path: Path) -> str | None:
 
 def read_image(path: Path) -> Image:
     with reading(path):
-        grid, voxels = _read_itk(path) if path.suffix.lower() in _ORIENTATION_FIELD else _nifti(path)
+        grid, voxels = (
+            _read_itk(path) if path.suffix.lower() in _ORIENTATION_FIELD else _nifti(path)
+        )
     if voxels.dtype.kind not in "biuf":
         raise InputError(f"{path}: voxels must be plain numbers, got {voxels.dtype}")
     if voxels.dtype.kind == "f" and not np.isfinite(voxels).all():

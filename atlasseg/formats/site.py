@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from atlasseg.anatomy.organs import Dictionary, Organ, standard_dictionary
-from atlasseg.anatomy.spelling import spelling
+from atlasseg.anatomy.spelling import Spelling, spelling
 from atlasseg.formats.toml import read_table, validated
 from atlasseg.imaging.drawing import Holes
 from atlasseg.runtime.errors import InputError
@@ -50,7 +50,7 @@ class _OrganTable(Settings):
 class _SiteFile(Settings):
     holes: Holes = "keyhole"
     ignore: tuple[str, ...] = ()
-    organs: dict[Annotated[str, AfterValidator(_organ_name)], _OrganTable] = {}
+    organs: dict[Annotated[str, AfterValidator(_organ_name)], _OrganTable] = Field(default={})
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def _organs(file: _SiteFile) -> list[Organ]:
     ]
 
 
-def _customised(organ: Organ, table: _OrganTable, claimed: set[tuple[str, object]]) -> Organ:
+def _customised(organ: Organ, table: _OrganTable, claimed: set[Spelling]) -> Organ:
     kept = tuple(alias for alias in organ.aliases if spelling(alias) not in claimed)
     for alias in *table.aliases, table.name or organ.name:
         if organ.side and spelling(alias).side not in (organ.side, None):

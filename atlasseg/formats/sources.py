@@ -28,7 +28,9 @@ def find_cases(paths: Sequence[Path]) -> list[Source]:
             raise InputError(f"{path}: no such file or folder")
         for case in _cases_in(path, frozenset()):
             found.setdefault(case.resolve(), case)
-    return [Source(*pair) for pair in zip(_names(list(found.values())), found.values(), strict=True)]
+    return [
+        Source(*pair) for pair in zip(_names(list(found.values())), found.values(), strict=True)
+    ]
 
 
 def find_case(path: Path) -> Source:

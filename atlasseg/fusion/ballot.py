@@ -43,7 +43,7 @@ class Ballot:
         total = np.zeros(self.grid.shape, np.int32)
         for marks in self.marks:
             total += marks * (marks != ABSTAIN)
-        return (total / (FULL * np.maximum(self.turnout(), 1))).astype(np.float32)
+        return np.asarray(total / (FULL * np.maximum(self.turnout(), 1)), np.float32)
 
 
 @dataclass(frozen=True, eq=False)

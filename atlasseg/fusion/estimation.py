@@ -37,10 +37,11 @@ def estimate(panel: Panel, prior: Callable[[Floats | None], Floats | float]) -> 
     codes = panel.atlases.astype(np.int32) * len(_SAYS) + panel.marks
     confusion = np.tile(np.where(np.eye(2), _FIRST_TRUST, 1 - _FIRST_TRUST), (count, 1, 1))
     seen = sum(np.bincount(seat, minlength=count * len(_SAYS)) for seat in codes)
-    probability, trust = None, 0.0
+    probability: Floats | None = None
+    trust = 0.0
     for passes in range(1, _MAX_PASSES + 1):
         evidence = (np.log(confusion[:, 1] / confusion[:, 0]) @ _SAYS.T).ravel()
-        probability = expit(sum(evidence[seat] for seat in codes) + prior(probability))
+        probability = np.asarray(expit(sum(evidence[seat] for seat in codes) + prior(probability)))
         organ = sum(np.bincount(seat, probability, evidence.size) for seat in codes)
         tally = np.stack([np.maximum(seen - organ, 0), organ]).reshape(2, count, -1) @ _SAYS
         confusion = tally.swapaxes(0, 1) + _PSEUDOCOUNT

@@ -24,7 +24,7 @@ class Staple(_Estimation):
 
 class Steps(_Estimation):
     method: Literal["steps"] = "steps"
-    top: Annotated[int, Field(ge=1)]
+    top: Annotated[int, Field(ge=1, strict=True)]
     sigma: Length
     contrast: Literal["hu", "windowed"] = "hu"
 

@@ -33,7 +33,7 @@ def volume_digest(volume: Volume) -> str:
     """Changes with any voxel and with the grid."""
     place = np.round(volume.grid.affine, 5) + 0.0
     digest = hashlib.sha256(repr(volume.grid.shape).encode() + place.tobytes())
-    digest.update(np.ascontiguousarray(volume.voxels.T))
+    digest.update(np.ascontiguousarray(volume.voxels.T).data)
     return digest.hexdigest()
 
 

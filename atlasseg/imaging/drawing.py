@@ -1,6 +1,6 @@
 """Cuts a mask into contours that a planning system can edit. No voxel centre changes side."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -46,8 +46,9 @@ def draw(mask: Mask, stack: Stack, holes: Holes) -> list[Contour]:
 
 
 def draw_slice(pixels: Bools, holes: Holes) -> Iterator[Loop]:
+    edges = -0.5, np.array(pixels.shape) - 0.5
     for piece in trace(pixels):
-        outer, *inner = (_thinned(_smoothed(loop)) for loop in piece)
+        outer, *inner = (_thinned(np.clip(_smoothed(loop), *edges)) for loop in piece)
         for part in _within_limit(shapely.Polygon(outer, inner)):
             rings = [shapely.get_coordinates(ring)[:-1] for ring in shapely.get_rings(part)]
             yield from rings if holes == "nested" else [_keyhole(rings[0], rings[1:])]
@@ -69,7 +70,9 @@ def _smoothed(loop: Loop) -> Loop:
 def _thinned(loop: Loop) -> Loop:
     # As an open line, so that every dropped point is within the tolerance of what is kept.
     line = shapely.LineString(np.concatenate([loop, loop[:1]]))
-    return np.asarray(shapely.get_coordinates(line.simplify(_THINNING, preserve_topology=False))[:-1])
+    return np.asarray(
+        shapely.get_coordinates(line.simplify(_THINNING, preserve_topology=False))[:-1]
+    )
 
 
 def _within_limit(polygon: shapely.Polygon) -> Iterator[shapely.Polygon]:
@@ -88,7 +91,7 @@ def _within_limit(polygon: shapely.Polygon) -> Iterator[shapely.Polygon]:
                 yield from _within_limit(part)
 
 
-def _keyhole(outer: Loop, holes: list[Loop]) -> Loop:
+def _keyhole(outer: Loop, holes: Sequence[Loop]) -> Loop:
     """One loop that reaches each hole by a channel of no width, along the first axis."""
     for hole in sorted(holes, key=lambda loop: loop[:, 0].min()):
         crossed = hole[hole[:, 1] % 1 == 0]

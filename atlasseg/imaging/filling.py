@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import shapely
 
-from atlasseg.imaging.arrays import Floats
+from atlasseg.imaging.arrays import Array, Bools, Floats
 from atlasseg.imaging.cases import Structure
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.outlines import Loop, fill
@@ -71,7 +71,7 @@ def _without_repeats(loops: list[Loop]) -> list[Loop]:
     ]
 
 
-def _polygons(loops: list[Loop]) -> "np.ndarray[tuple[int], np.dtype[np.object_]]":
+def _polygons(loops: list[Loop]) -> Array:
     return np.asarray(shapely.make_valid([shapely.Polygon(loop) for loop in loops]))
 
 
@@ -120,4 +120,5 @@ def _planes_in_force(drawn: Floats, stack: Stack) -> Floats:
     pitch = np.median(np.diff(drawn)) if len(drawn) > 1 else 1.0
     slab = np.clip(pitch, 1.0, max(_MAX_SLAB_MM / stack.grid.spacing_mm[2], 1.0))
     offsets = stack.heights[:, None] - np.setdiff1d(drawn, stack.heights)
-    return stack.heights[~((offsets > -slab / 2) & (offsets <= slab / 2)).any(axis=1)]
+    covered: Bools = ((offsets > -slab / 2) & (offsets <= slab / 2)).any(axis=1)
+    return stack.heights[~covered]

@@ -103,7 +103,7 @@ class Grid:
 
     def window_round(self, points_mm: Floats, margin_mm: ArrayLike = 0.0) -> Window:
         """The window that holds the points and a margin, cut to this grid but never empty."""
-        indices, margin = self.to_index(points_mm), margin_mm / self.spacing_mm
+        indices, margin = self.to_index(points_mm), np.asarray(margin_mm) / self.spacing_mm
         last = np.array(self.shape) - 1
         lower = np.clip(np.floor(indices.min(axis=0) - margin + 1e-3), 0, last)
         upper = np.clip(np.ceil(indices.max(axis=0) + margin - 1e-3), 0, last)
@@ -117,7 +117,7 @@ class Grid:
 
     def coarsened(self, voxel_mm: ArrayLike) -> "Grid":
         """The same extent and axes with voxels of `voxel_mm`; a coarser axis stays as it is."""
-        step = np.maximum(voxel_mm / self.spacing_mm, 1.0)
+        step = np.maximum(np.asarray(voxel_mm) / self.spacing_mm, 1.0)
         shape = np.maximum(np.floor(self.shape / step + 0.499), 1)
         start = (np.array(self.shape) - 1 - (shape - 1) * step) / 2
         return Grid(tuple(shape), self.affine @ translation(start) @ _scaling(step))

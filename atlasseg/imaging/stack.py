@@ -1,4 +1,4 @@
-"""A stack of parallel planes at any gaps and with any tilt, beside the regular grid that holds it."""
+"""Parallel planes at any gaps and with any tilt, beside the regular grid that holds them."""
 
 from dataclasses import dataclass
 
@@ -47,7 +47,9 @@ class Stack:
         if not is_regular:
             shifts = grid.to_index(origins_mm)[:, :2]
             lower, upper = np.round(shifts.min(axis=0)), np.round(shifts.max(axis=0)) + shape
-            grid = grid.cropped((*map(slice, lower.astype(int), upper.astype(int)), slice(0, count)))
+            grid = grid.cropped(
+                (*map(slice, lower.astype(int), upper.astype(int)), slice(0, count))
+            )
         return cls(grid, grid.to_index(origins_mm), is_regular)
 
     @property
@@ -71,7 +73,7 @@ class Stack:
         return float(np.degrees(np.arctan2(np.hypot(*run_mm[:2]), run_mm[2])))
 
     def image(self, pixels: Array) -> Image:
-        """The planes, indexed (plane, row, column), on the grid; linear where they are not on it."""
+        """The planes, indexed (plane, row, column), on the grid; linear between them."""
         if self.is_regular:
             return Image(self.grid, pixels.T)
         voxels = np.empty(self.grid.shape[::-1], pixels.dtype)
@@ -88,8 +90,8 @@ class Stack:
         if not offset.any() and pixels.shape == self.grid.shape[1::-1]:
             return pixels.astype(np.float32)
         return ndimage.affine_transform(
-            pixels, [1.0, 1.0], offset, self.grid.shape[1::-1], np.float32,
-            order=1, mode="grid-constant", cval=AIR_HU,
+            pixels, [1.0, 1.0], offset, self.grid.shape[1::-1],
+            output=np.float32, order=1, mode="grid-constant", cval=AIR_HU,
         )  # fmt: skip
 
 

@@ -28,7 +28,7 @@ class Gaps:
     def percentile_mm(self, percent: float) -> float:
         """The distance within which this share of the area lies, without interpolation."""
         share = np.cumsum(self.area_mm2) / self.area_mm2.sum()
-        return float(self.distance_mm[min(np.searchsorted(share, percent / 100), len(share) - 1)])
+        return float(self.distance_mm[np.searchsorted(share[:-1], percent / 100)])
 
     def area_within_mm2(self, tolerance_mm: float) -> float:
         # Voxel sides come from single-precision headers, and a gap of exactly the tolerance counts.
@@ -65,7 +65,7 @@ def _elements(mask: Mask) -> tuple[Floats, Floats]:
 @cache
 def _area_vectors() -> list[Floats]:
     """For each of the 256 ways to fill a cube's corners, its triangles' normals times areas."""
-    vectors = [np.zeros((0, 3))] * 256
+    vectors: list[Floats] = [np.zeros((0, 3))] * 256
     for code in range(1, 255):
         corners = ((code >> np.arange(8)) & 1).reshape(2, 2, 2)
         # Lorensen and Cline's table treats a cube and its complement alike.

@@ -72,7 +72,9 @@ def _doubts(evidence: Evidence) -> list[str]:
 def _edges_met(mask: Mask, scan: Grid) -> list[str]:
     corners = np.round(scan.to_index(mask.trimmed().grid.corners_mm))
     met = zip(corners.min(axis=0) <= 0, corners.max(axis=0) + 1 >= scan.shape, strict=True)
-    return [name for names, ends in zip(_EDGES, met, strict=True) for name in np.compress(ends, names)]
+    return [
+        name for names, ends in zip(_EDGES, met, strict=True) for name in np.compress(ends, names)
+    ]
 
 
 def judge_union(organ: Organ, parts: Sequence[Contoured]) -> Contoured:

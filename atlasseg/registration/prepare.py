@@ -39,7 +39,9 @@ def prepare(ct: Image, voxel_mm: float) -> Prepared:
     kept = rescale(Image(rimmed.grid, ndimage.maximum_filter(rimmed.voxels, 3)), grid)
     working = AIR + (rescale(windowed(hu), grid).voxels - AIR) * kept.voxels
     clamped = rescale(Image(hu.grid, np.clip(hu.voxels, AIR_HU, _DENSEST_HU)), grid)
-    return Prepared(ct.grid, body, Image(grid, working), Image(grid, clamped.voxels.astype(np.int16)))
+    return Prepared(
+        ct.grid, body, Image(grid, working), Image(grid, clamped.voxels.astype(np.int16))
+    )
 
 
 def at_level(working: Image, voxel_mm: Floats | float) -> Image:

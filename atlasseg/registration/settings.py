@@ -2,12 +2,18 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from atlasseg.imaging.length import Length
 from atlasseg.runtime.settings import Settings
 
-Count = Annotated[int, Field(ge=0, le=2000)]
+Count = Annotated[int, Field(ge=0, le=2000, strict=True)]
+
+
+def _not_too_fine(length: Length) -> Length:
+    if length.value < 2:
+        raise ValueError(f"must be at least 2 mm or 2 voxels, got {length.model_dump()}")
+    return length
 
 
 class AffineLevel(Settings):
@@ -18,7 +24,7 @@ class AffineLevel(Settings):
 
 class SplineLevel(Settings):
     voxel: Length
-    node_spacing: Length
+    node_spacing: Annotated[Length, AfterValidator(_not_too_fine)]
     steps: Count
     bending_mm2: Annotated[float, Field(ge=0)]
     stretching: Annotated[float, Field(ge=0)] = 0.0

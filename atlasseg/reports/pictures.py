@@ -61,7 +61,11 @@ def picture(ct: Image, overlays: Sequence[Overlay], view: View, index: int) -> P
     outlines = [
         (path, overlay.colour, overlay.dashed)
         for overlay in overlays
-        if (path := svg_path(as_hung(resample_mask(overlay.mask, plane.grid).voxels.squeeze(axis), view)))
+        if (
+            path := svg_path(
+                as_hung(resample_mask(overlay.mask, plane.grid).voxels.squeeze(axis), view)
+            )
+        )
     ]
     position_mm = plane.grid.corners_mm.mean(axis=0)[axis]
     size_mm = np.delete(ct.grid.spacing_mm * ct.grid.shape, axis)
@@ -78,7 +82,9 @@ def as_hung(pixels: Array, view: View) -> Array:
 
 
 def svg_path(pixels: Array) -> str:
-    loops = (" ".join(f"{i:.1f},{j:.1f}" for i, j in loop + 0.5) for loop in draw_slice(pixels, "nested"))
+    loops = (
+        " ".join(f"{i:.1f},{j:.1f}" for i, j in loop + 0.5) for loop in draw_slice(pixels, "nested")
+    )
     return "".join(f"M{loop}Z" for loop in loops)
 
 

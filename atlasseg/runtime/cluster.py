@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
@@ -10,7 +10,7 @@ from uuid import uuid4
 
 import dask.config
 from dask.system import CPU_COUNT
-from distributed import Client, Future, LocalCluster
+from distributed import Client, Future, LocalCluster, as_completed
 from distributed.system import MEMORY_LIMIT
 
 from atlasseg import __version__
@@ -60,7 +60,7 @@ def default_workers() -> int:
 class Pending(Generic[_T_co]):
     """A value that is, or will be, on a worker."""
 
-    future: Future
+    future: "Future[Any]"
 
     def result(self) -> _T_co:
         return cast("_T_co", self.future.result())
@@ -93,6 +93,10 @@ class Cluster:
             return self.run(function, *arguments)
         return self.send(function(*arguments))
 
+    def as_done(self, pending: Iterable[Pending[object]]) -> Iterator[object]:
+        """Yields once for each value, as it becomes ready or fails."""
+        yield from as_completed([each.future for each in pending], loop=self.client.loop)
+
 
 class _Parcel(Generic[_T]):
     """Keeps Dask from searching a value for tasks."""
@@ -114,14 +118,18 @@ def _unwrapped(argument: object) -> Any:
 @contextmanager
 def start_cluster(compute: Compute) -> Iterator[Cluster]:
     with ExitStack() as stack:
-        stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}))
+        stack.enter_context(
+            dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"})
+        )
         if compute.scheduler:
             client = stack.enter_context(_connect(compute.scheduler))
             _check_version(client)
         else:
             stack.enter_context(dask.config.set(_LOCAL_SETTINGS))
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="atlasseg-"))
-            cluster = stack.enter_context(_local_cluster(compute.workers or default_workers(), scratch))
+            cluster = stack.enter_context(
+                _local_cluster(compute.workers or default_workers(), scratch)
+            )
             client = stack.enter_context(Client(cluster, set_as_default=False))
         yield Cluster(client, sees_files=not compute.scheduler)
 

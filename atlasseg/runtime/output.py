@@ -93,7 +93,9 @@ class OutputFolder:
             staging.mkdir()
             yield staging
         except OSError as error:
-            raise AtlassegError(f"{self.path}: cannot be written to ({error.strerror or error})") from error
+            raise AtlassegError(
+                f"{self.path}: cannot be written to ({error.strerror or error})"
+            ) from error
         finally:
             shutil.rmtree(staging, ignore_errors=True)
 
@@ -148,7 +150,7 @@ def _checksum(path: Path) -> str:
 
 
 def _checksums(folder: Path) -> dict[str, str]:
-    """Of files just written, which are first forced to disk so that a power cut cannot empty them."""
+    """Of new files, which are first forced to disk so that a power cut cannot empty them."""
     files = _files(folder)
     for path in files.values():
         with path.open("r+b") as file:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from atlasseg.anatomy.organs import standard_dictionary
 from atlasseg.anatomy.phantom import Phantom, make_phantom
+from atlasseg.formats.cases import write_nifti_case
 from atlasseg.formats.dicom.ct_writer import write_ct
 from atlasseg.formats.dicom.rtstruct_writer import Drawn, Provenance, write_rtstruct
-from atlasseg.formats.image_files import write_nifti
 from atlasseg.results import CaseResult
 from atlasseg.runtime.cluster import Compute
 from atlasseg.runtime.output import output_folder
@@ -33,7 +33,8 @@ def run_demo(out: Path, compute: Compute | None = None, progress: Progress = SIL
     with output_folder(out) as output:
         with output.folder("library") as library:
             for seed in _ATLAS_SEEDS:
-                write_nifti_phantom(make_phantom(seed), library / f"synthetic_{seed}")
+                phantom = make_phantom(seed)
+                write_nifti_case(library / f"synthetic_{seed}", phantom.ct, phantom.masks)
                 progress.advance(_STAGE)
         with output.folder("patient") as patient:
             write_dicom_phantom(make_phantom(_TARGET_SEED), patient)
@@ -42,13 +43,6 @@ def run_demo(out: Path, compute: Compute | None = None, progress: Progress = SIL
     [result] = segment([out / "patient"], out / "library", out / "results", options, progress)
     folder = out / "results" / result.case
     return Demo(result, compare(folder, out / "patient"), folder)
-
-
-def write_nifti_phantom(phantom: Phantom, folder: Path) -> None:
-    (folder / "structures").mkdir(parents=True)
-    write_nifti(phantom.ct, folder / "ct.nii.gz")
-    for name, mask in phantom.masks.items():
-        write_nifti(mask, folder / "structures" / f"{name}.nii.gz")
 
 
 def write_dicom_phantom(phantom: Phantom, folder: Path) -> None:

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from distributed import Future
-
 from atlasseg.anatomy.organs import Dictionary, Organ
 from atlasseg.quality.atlases import enough_matched
 from atlasseg.quality.verdicts import Contoured, judge_union
@@ -14,7 +12,7 @@ from atlasseg.results import AtlasResult
 from atlasseg.runtime.cluster import Cluster, Pending
 from atlasseg.runtime.errors import InputError
 from atlasseg.workflows.library import AtlasEntry, Library
-from atlasseg.workflows.tasks import align, contour, outcomes
+from atlasseg.workflows.tasks import Alignment, align, contour, outcomes
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ class Graph:
     plan: OrganPlan
     library: Library
     left_out: Mapping[str, str]
-    registrations: Sequence[Future]
+    registrations: Sequence[Pending[Alignment]]
     outcomes: Pending[dict[str, tuple[str, float | None]]]
     contours: Mapping[str, Pending[Contoured]]
 
@@ -105,10 +103,11 @@ def submit(
     contours = {}
     for organ in plan.fused:
         having = [library.atlases[n] for n in alignments if organ.name in library.entries[n].organs]
-        contours[organ.name] = cluster.run(contour, organ, scan, having, everyone, recipe, rank=rank)
-    registrations = [alignment.future for alignment in everyone]
+        contours[organ.name] = cluster.run(
+            contour, organ, scan, having, everyone, recipe, rank=rank
+        )
     summary = cluster.run(outcomes, everyone, rank=rank)
-    return Graph(plan, library, left_out, registrations, summary, contours)
+    return Graph(plan, library, left_out, everyone, summary, contours)
 
 
 def _atlas_result(entry: AtlasEntry, fault: str, similarity: float | None) -> AtlasResult:

@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from distributed import as_completed
-
 from atlasseg.anatomy.naming import Naming, name_structures, organ_named
 from atlasseg.anatomy.organs import Dictionary
 from atlasseg.formats.cases import read_case
@@ -75,7 +73,9 @@ def read_atlas(source: Source, dictionary: Dictionary, choices: Choices, detail_
     entry = AtlasEntry(
         source.name,
         fault="" if masks else "it has no contour of a known organ",
-        digest=joint_digest(volume_digest(case.ct), {o: volume_digest(m) for o, m in masks.items()}),
+        digest=joint_digest(
+            volume_digest(case.ct), {o: volume_digest(m) for o, m in masks.items()}
+        ),
         scan_digest=scan_digest(case.ct),
         patient_id=case.patient_id,
         namings=tuple(namings),
@@ -95,7 +95,7 @@ def load_library(
     progress.start(_STAGE, len(sources))
     atlases = {s.name: cluster.read(read_atlas, s, dictionary, choices, detail_mm) for s in sources}
     pending = {name: cluster.run(_entry_of, atlas) for name, atlas in atlases.items()}
-    for _ in as_completed([entry.future for entry in pending.values()], loop=cluster.client.loop):
+    for _ in cluster.as_done(pending.values()):
         progress.advance(_STAGE)
     entries = {name: entry.result() for name, entry in pending.items()}
     usable = {name: atlas for name, atlas in atlases.items() if not entries[name].fault}

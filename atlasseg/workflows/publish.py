@@ -6,12 +6,10 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from atlasseg import __version__
-from atlasseg.formats.cases import Case
+from atlasseg.formats.cases import Case, write_masks
 from atlasseg.formats.dicom.rtstruct_writer import Drawn, Provenance, write_rtstruct
-from atlasseg.formats.image_files import write_nifti
 from atlasseg.formats.tables import write_csv
 from atlasseg.imaging.drawing import Holes
-from atlasseg.imaging.resample import resample_mask
 from atlasseg.quality.verdicts import Contoured
 from atlasseg.reports.case_report import case_report
 from atlasseg.results import CaseResult, Identity
@@ -56,20 +54,13 @@ def write_case(
 ) -> CaseResult:
     """Returns the result as it was written, with any notices that writing gave rise to."""
     drawn = [Drawn(c.organ, c.mask, _description(c)) for c in organs if c.mask]
-    write_masks(folder, case, drawn)
+    write_masks(folder, case.ct.grid, {each.organ.name: each.mask for each in drawn})
     if case.series and drawn:
         notices = write_rtstruct(folder / "rtstruct.dcm", case.series, drawn, made, holes)
         result = result.model_copy(update={"notices": (*result.notices, *notices)})
     (folder / "report.html").write_text(case_report(result, case.ct, organs), encoding="utf-8")
     (folder / RESULT).write_text(result.model_dump_json(indent=2), encoding="utf-8")
     return result
-
-
-def write_masks(folder: Path, case: Case, structures: Sequence[Drawn]) -> None:
-    for structure in structures:
-        (folder / "structures").mkdir(exist_ok=True)
-        path = folder / "structures" / f"{structure.organ.name}.nii.gz"
-        write_nifti(resample_mask(structure.mask, case.ct.grid), path)
 
 
 def _description(contoured: Contoured) -> str:

@@ -49,7 +49,7 @@ def compare(
     if not true:
         names = ", ".join(repr(structure.name) for structure in theirs.structures) or "nothing"
         raise InputError(
-            f"{reference}: has no contour of a known organ, only {names}. A site file can add organs"
+            f"{reference}: has no contour of a known organ, only {names}. A site file can add it"
         )
     scored = [organ.name for organ in dictionary if organ.name in (asked or true)]
     return Comparison(
@@ -61,7 +61,9 @@ def compare(
     )
 
 
-def _organs(contours: Contours, dictionary: Dictionary) -> tuple[dict[str, Mask], tuple[Naming, ...]]:
+def _organs(
+    contours: Contours, dictionary: Dictionary
+) -> tuple[dict[str, Mask], tuple[Naming, ...]]:
     namings = name_structures(contours.structures, dictionary)
     pairs = zip(namings, contours.structures, strict=True)
     masks = {naming.organ: each.mask for naming, each in pairs if naming.organ and each.mask}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from distributed import KilledWorker, as_completed
+from distributed import KilledWorker
 
 from atlasseg import __version__
 from atlasseg.formats.cases import Case, check_choices, read_case
@@ -178,13 +178,14 @@ class _Batch:
     def _finish(self, item: _Running | CaseResult) -> CaseResult:
         skipped = len(self.library.atlases)
         if isinstance(item, _Running):
-            for _ in as_completed(item.graph.registrations, loop=self.cluster.client.loop):
+            for _ in self.cluster.as_done(item.graph.registrations):
                 self.progress.advance(_ATLASES)
                 skipped -= 1
+            name = item.result.case
             try:
                 item = self._publish(item)
             except (AtlassegError, KilledWorker, MemoryError) as error:
-                item = self._failure(item.result.case, str(error) or "out of memory")
+                item = self._failure(name, str(error) or "out of memory")
         self.progress.advance(_ATLASES, skipped)
         self.progress.advance(_CASES)
         return item

@@ -35,25 +35,27 @@ def names_structure_set(choice: str, file: DicomFile) -> bool:
 
 def _matches(choice: str, file: DicomFile, keys: Sequence[str], path: Path) -> bool:
     parts = Path(choice).parts
-    by_path = path.absolute().parts[-len(parts) :] == parts or Path(choice).resolve() == path.resolve()
-    return by_path or choice.strip().casefold() in {file.text(key).casefold() for key in keys} - {""}
+    by_path = (
+        path.absolute().parts[-len(parts) :] == parts or Path(choice).resolve() == path.resolve()
+    )
+    return by_path or choice.strip().casefold() in {file.text(key).casefold() for key in keys} - {
+        ""
+    }
 
 
-def structure_sets_among(files: Sequence[DicomFile]) -> list[DicomFile]:
-    """Without second copies of a file."""
+def _without_copies(files: Sequence[DicomFile]) -> list[DicomFile]:
     distinct: dict[bytes, DicomFile] = {}
     for file in files:
-        if file.is_structure_set:
-            distinct.setdefault(hashlib.sha256(file.path.read_bytes()).digest(), file)
+        distinct.setdefault(hashlib.sha256(file.path.read_bytes()).digest(), file)
     return list(distinct.values())
 
 
 def choose_structure_set(
     files: Sequence[DicomFile], choices: Choices, folder: Path
 ) -> DicomFile | None:
-    found = structure_sets_among(files)
+    found = [file for file in files if file.is_structure_set]
     named = [f for f in found if any(names_structure_set(c, f) for c in choices.structure_sets)]
-    left = named or found
+    left = _without_copies(named or found)
     if len(left) > 1:
         lines = [
             f"{file.path.relative_to(folder)} (label {file.text('StructureSetLabel')!r}, "

@@ -16,16 +16,15 @@ from atlasseg.imaging.volumes import AIR_HU, Image
 from atlasseg.runtime.errors import InputError
 
 _STORED = np.iinfo(np.int16)
+_MIN_SPAN_HU = 100
 
 
 def write_ct(ct: Image, folder: Path) -> Series:
     """Head first and supine, in whole HU. The voxels keep their places in the patient."""
     ct = _orthogonal(ct.upright())
-    if ct.voxels.min() < _STORED.min or ct.voxels.max() > _STORED.max:
-        raise InputError("the image's values do not fit a CT's 16 bits. Rescale it to HU")
     now = datetime.now()
     shared = _shared_attributes(ct, now)
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for k in range(ct.grid.shape[2]):
         dataset = new_instance(uid.CTImageStorage, now)
         dataset.update(shared)
@@ -36,14 +35,30 @@ def write_ct(ct: Image, folder: Path) -> Series:
     return assemble(group_planes(read_headers(folder))[0])
 
 
-def is_sheared(grid: Grid) -> bool:
+def losses(ct: Image, source: object) -> list[str]:
+    """What a CT series cannot hold of this image. Raises if that is too much."""
+    least, most = float(ct.voxels.min()), float(ct.voxels.max())
+    rounded = ct.voxels.dtype.kind == "f" and bool((ct.voxels % 1).any())
+    if least < _STORED.min or most > _STORED.max or (rounded and most - least < _MIN_SPAN_HU):
+        raise InputError(
+            f"{source}: values from {least:g} to {most:g} do not fit a CT's whole numbers. "
+            "Rescale the image to HU"
+        )
+    notes = {
+        "values were rounded to whole HU": rounded,
+        "the image is sheared, and was resampled onto square axes": _is_sheared(ct.grid),
+    }
+    return [note for note, holds in notes.items() if holds]
+
+
+def _is_sheared(grid: Grid) -> bool:
     axes = grid.affine[:3, :3] / grid.spacing_mm
     return not np.allclose(axes.T @ axes, np.eye(3), atol=1e-4)
 
 
 def _orthogonal(ct: Image) -> Image:
     """A sheared image on square axes; any other as it is."""
-    if not is_sheared(ct.grid):
+    if not _is_sheared(ct.grid):
         return ct
     axes, triangle = np.linalg.qr(ct.grid.affine[:3, :3])
     affine = translation(ct.grid.affine[:3, 3])

@@ -83,7 +83,7 @@ def read_headers(folder: Path) -> list[DicomFile]:
 
 
 def read_header(path: Path) -> DicomFile | None:
-    """None for a stray file. One that should be DICOM and is not may be a slice, so it is a fault."""
+    """None for a stray file. One that should be DICOM and is not may be a slice: a fault."""
     with reading(path), lenient():
         if not _starts_as_dicom(path):
             named_as_slice = path.suffix[1:].isdigit() or path.name[-1].isdigit()
@@ -101,8 +101,9 @@ def read_whole(path: Path) -> Dataset:
     """Call inside `reading`. pydicom takes a file that ends early without a word, so we test."""
     dataset = pydicom.dcmread(path, force=True)
     for element in dataset.values():
-        is_raw = isinstance(element, RawDataElement)
-        if is_raw and len(element.value or b"") < element.length < _UNDEFINED_LENGTH:
+        if isinstance(element, RawDataElement) and (
+            len(element.value or b"") < element.length < _UNDEFINED_LENGTH
+        ):
             raise ValueError("the file is cut short")
     if "TransferSyntaxUID" not in dataset.file_meta:
         implicit, _ = dataset.original_encoding

@@ -77,7 +77,9 @@ def _plane(file: DicomFile, frame: int | None, groups: list[Dataset]) -> Plane:
     cosines = numbers("ImageOrientationPatient", 6).reshape(2, 3)
     spacing_mm = numbers("PixelSpacing", 2)
     if not np.allclose(cosines @ cosines.T, np.eye(2), atol=0.01) or spacing_mm.min() <= 0:
-        raise InputError(f"{file.path}: its orientation or pixel spacing is impossible. Export again")
+        raise InputError(
+            f"{file.path}: its orientation or pixel spacing is impossible. Export again"
+        )
     cosines /= np.linalg.norm(cosines, axis=1, keepdims=True)
     return Plane(
         file,

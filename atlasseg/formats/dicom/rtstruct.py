@@ -71,7 +71,7 @@ def _items(dataset: Dataset, keyword: str) -> list[Dataset]:
 
 def _rois(dataset: Dataset) -> tuple[Roi, ...]:
     # Joined on the number, since some systems leave an empty ROI out of one of the two lists.
-    contours = defaultdict(list)
+    contours: dict[int, list[Dataset]] = defaultdict(list)
     for item in _items(dataset, "ROIContourSequence"):
         contours[int(item.ReferencedROINumber)] += _items(item, "ContourSequence")
     entries = _items(dataset, "StructureSetROISequence")
@@ -97,7 +97,9 @@ def _roi(name: str, frame: str, contours: list[Dataset]) -> Roi:
         for item, kind in zip(contours, types, strict=True)
         if kind in _CLOSED_TYPES
     ]
-    return Roi(name, frame, tuple(points for points in closed if len(points) >= 3), frozenset(types))
+    return Roi(
+        name, frame, tuple(points for points in closed if len(points) >= 3), frozenset(types)
+    )
 
 
 def _points_mm(contour: Dataset, name: str) -> Floats:
@@ -106,7 +108,11 @@ def _points_mm(contour: Dataset, name: str) -> Floats:
     stored = element.value.rstrip(b" \0") if element is not None and element.value else b""
     values = np.array(stored.split(b"\\") if stored else [], dtype=float)
     claimed = int(contour.get("NumberOfContourPoints") or 0)
-    if len(values) % 3 or len(values) < 3 * claimed - 3 or not (abs(values) < _MAX_COORDINATE_MM).all():
+    if (
+        len(values) % 3
+        or len(values) < 3 * claimed - 3
+        or not (abs(values) < _MAX_COORDINATE_MM).all()
+    ):
         raise ValueError(f"a contour of {name!r} is damaged")
     return values.reshape(-1, 3)
 

@@ -73,8 +73,8 @@ def write_rtstruct(
 def _header(series: Series, made: Provenance) -> Dataset:
     ct, now = series.file.header, datetime.now()
     dataset = new_instance(uid.RTStructureSetStorage, now)
-    dataset.update({keyword: ct.get(keyword) for keyword in IDENTITY})
-    dataset.update({keyword: ct.get(keyword) for keyword in _IF_PRESENT if ct.get(keyword)})
+    dataset.update(item(**{keyword: ct.get(keyword) for keyword in IDENTITY}))
+    dataset.update(item(**{key: ct.get(key) for key in _IF_PRESENT if ct.get(key)}))
     copied = "".join(text(dataset, keyword) for keyword in IDENTITY + _IF_PRESENT)
     if "SpecificCharacterSet" not in dataset and not copied.isascii():
         # The CT declares none and was read as Latin-1, so this keeps every byte as it was.
@@ -169,7 +169,9 @@ def _contour(contour: Contour, plane: Plane) -> Dataset:
         NumberOfContourPoints=len(points),
     )
     # Declared as already encoded, so that pydicom writes these very bytes.
-    dataset["ContourData"] = RawDataElement(Tag("ContourData"), "DS", len(stored), stored, 0, True, True)
+    dataset["ContourData"] = RawDataElement(
+        Tag("ContourData"), "DS", len(stored), stored, 0, True, True
+    )
     dataset.set_original_encoding(True, True, "iso8859")
     return dataset
 

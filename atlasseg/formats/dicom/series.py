@@ -25,7 +25,7 @@ IDENTITY = (
 )  # fmt: skip
 _SAME_PLACE_MM = 0.02
 _AXIAL_COSINE = 0.7
-# Scanners pad with values such as -2048 and often do not say so. Nothing real is this far below air.
+# Scanners pad with values such as -2048 and often do not say so. Nothing real is this low.
 _PADDING_BELOW_HU = -1400
 _PADDING_HU = -1024
 
@@ -48,13 +48,15 @@ class Series:
 
     def notices(self) -> list[str]:
         gaps_mm, tilt = self.stack.gaps_mm, self.stack.tilt_degrees
-        notices = [f"{len(self.copies)} slices are repeated; each was used once"] * bool(self.copies)
+        notices = [f"{len(self.copies)} slices are repeated; each was used once"] * bool(
+            self.copies
+        )
         if not self.stack.is_regular:
             notices.append(
                 f"slices are {gaps_mm.min():.2f} to {gaps_mm.max():.2f} mm apart"
                 + (f" and tilted by {tilt:.1f} degrees" if tilt >= 0.05 else "")
                 + ("; a slice may be missing" if gaps_mm.max() > 1.9 * np.median(gaps_mm) else "")
-                + f"; masks are on a regular grid with {self.stack.grid.spacing_mm[2]:.2f} mm slices"
+                + f"; masks are on a regular grid of {self.stack.grid.spacing_mm[2]:.2f} mm slices"
             )
         return notices
 

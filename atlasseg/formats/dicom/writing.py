@@ -19,7 +19,8 @@ def new_uid() -> str:
 
 def item(**attributes: object) -> Dataset:
     dataset = Dataset()
-    dataset.update(attributes)
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, value)
     return dataset
 
 

@@ -1,0 +1,1 @@
+"""Public data sets: where they are published, under what licence, and their checksums."""

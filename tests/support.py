@@ -1,0 +1,86 @@
+"""Small things that many tests make."""
+
+import subprocess
+import sys
+from functools import cache
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+
+from atlasseg.anatomy.phantom import make_phantom
+from atlasseg.imaging.grid import Grid, translation
+from atlasseg.imaging.resample import resample_mask, warp
+from atlasseg.imaging.transforms import Affine
+from atlasseg.imaging.volumes import Image, Mask
+
+FIVE_ORGANS = ("Brainstem", "SpinalCord", "Parotid_L", "Parotid_R", "Bone_Mandible")
+BENCHMARK_ATLASES = [f"pt_{n:03d}" for n in (2, 4, 13, 17, 20, 21, 24, 30, 31, 34)]
+BENCHMARK_TARGETS = [f"pt_{n:03d}" for n in (54, 59, 60, 61, 62, 66)]
+
+
+@cache
+def phantom(seed):
+    return make_phantom(seed, (2.5, 2.5, 3.0))
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "atlasseg", *map(str, arguments)]
+
+
+def run(*arguments, expect=0):
+    """The real command. `.text` has both streams."""
+    done = subprocess.run(command(*arguments), capture_output=True, text=True, check=False)
+    done.text = done.stdout + done.stderr
+    assert "Traceback" not in done.text, done.text
+    assert done.returncode == expect, done.text
+    return done
+
+
+def linked(folder, source, names):
+    """A batch of some of the cases in `source`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        (folder / name).symlink_to(source / name, target_is_directory=True)
+    return folder
+
+
+def smooth_noise(random, shape, sigma=1.5):
+    values = ndimage.gaussian_filter(random.standard_normal(shape), sigma)
+    return (values / values.std()).astype(np.float32)
+
+
+def random_grid(random, shape):
+    """Any voxel size, origin, axis order, handedness and tilt."""
+    affine = translation(random.uniform(-300, 300, 3))
+    sides = random.uniform(0.5, 3, 3) * random.choice([-1, 1], 3)
+    affine[:3, :3] = Rotation.random(rng=random).as_matrix() * sides
+    return Grid(shape, affine)
+
+
+def reordered(volume, order, flips):
+    """The same voxels at the same places, stored another way."""
+    voxels, affine = volume.voxels.transpose(order), volume.grid.affine[:, [*order, 3]]
+    for axis in flips:
+        voxels = np.flip(voxels, axis)
+        affine[:, 3] += affine[:, axis] * (voxels.shape[axis] - 1)
+        affine[:, axis] *= -1
+    return type(volume)(Grid(voxels.shape, affine), voxels)
+
+
+def turned(ct, masks, axis, degrees):
+    """The patient turned about the scan's centre, and scanned again on the same grid."""
+    centre = ct.grid.corners_mm.mean(axis=0)
+    rotation = np.eye(4)
+    rotation[:3, :3] = Rotation.from_euler(axis, degrees, degrees=True).as_matrix()
+    turn = Affine(translation(centre) @ rotation @ translation(-centre))
+    values, reach = warp(ct, ct.grid, turn)
+    moved = {n: warp(mask.softened(), ct.grid, turn)[0].voxels >= 0.5 for n, mask in masks.items()}
+    hu = Image(ct.grid, np.where(reach.voxels, values.voxels, -1000))
+    return hu, {name: Mask(ct.grid, voxels) for name, voxels in moved.items()}
+
+
+def same_region(first, second):
+    """Whether two masks on one lattice hold the same voxel centres."""
+    again = resample_mask(first, second.grid).voxels
+    return first.voxels.sum() == second.voxels.sum() and np.array_equal(again, second.voxels)

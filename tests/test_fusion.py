@@ -1,0 +1,128 @@
+import nibabel as nib
+import numpy as np
+import pytest
+from support import smooth_noise
+
+from atlasseg.formats.recipes import read_recipe
+from atlasseg.fusion.ballot import ABSTAIN, FULL, Ballot, ranked_panel
+from atlasseg.fusion.fuse import fuse
+from atlasseg.fusion.poll import Voter, fusion_grid, poll
+from atlasseg.fusion.settings import Staple, Steps, Vote
+from atlasseg.imaging.grid import Grid
+from atlasseg.imaging.local_statistics import local_correlation
+from atlasseg.imaging.transforms import IDENTITY, Deformation, lattice_over
+from atlasseg.imaging.volumes import Image, Mask
+
+PAPER = Steps(top=7, sigma="1.5 voxels")
+METHODS = [Vote(), Staple(), PAPER, read_recipe().fusion]
+
+
+def ballot_of(labels, similarity=None):
+    labels = np.asarray(labels)
+    grid = Grid.from_spacing(labels.shape[1:], 1)
+    if similarity is None:
+        similarity = np.ones(labels.shape)
+    marks = np.where(np.isnan(labels), ABSTAIN, np.round(np.nan_to_num(labels) * FULL))
+    return Ballot(grid, marks.astype(np.uint8), [Image(grid, each) for each in similarity])
+
+
+def fused(ballot, settings):
+    return fuse(ballot, settings).probability.voxels >= 0.5
+
+
+def raters(error_rates, shape=(20, 20, 20)):
+    random = np.random.default_rng(0)
+    truth = smooth_noise(random, shape, 3) > 0
+    return truth, np.array([truth ^ (random.random(shape) < rate) for rate in error_rates], float)
+
+
+@pytest.mark.parametrize(("name", "settings"), [("steps", PAPER), ("staple", Staple())])
+def test_the_reference_settings_match_niftyseg_at_every_voxel(data, name, settings):
+    def load(stem):
+        return np.asarray(nib.load(data / "fusion-oracle" / f"{stem}.nii.gz").dataobj, float)
+
+    target = Image(Grid.from_spacing(load("target").shape, 1), load("target"))
+    everywhere = Mask(target.grid, np.ones(target.grid.shape, bool))
+    similarity = [
+        local_correlation(target, Image(target.grid, atlas), everywhere, np.full(3, 1.5)).voxels
+        for atlas in np.moveaxis(load("atlases"), 3, 0)
+    ]
+    ballot = ballot_of(np.moveaxis(load("labels"), 3, 0), similarity)
+    assert np.array_equal(fused(ballot, settings), load(name) == 1)
+    assert not np.array_equal(fused(ballot, Vote()), load(name) == 1)
+
+
+def test_staple_learns_whom_to_trust():
+    truth, labels = raters([0.02, 0.02, 0.02, 0.4, 0.4, 0.4, 0.4])
+    staple, vote = ((fused(ballot_of(labels), s) != truth).sum() for s in (Staple(), Vote()))
+    assert staple < vote / 5
+
+
+def test_steps_follows_the_atlases_that_match_locally():
+    truth, labels = raters([0] * 6)
+    similarity = np.full(labels.shape, 0.9)
+    for atlases, half in (slice(0, 4), slice(0, 10)), (slice(2, 6), slice(10, 20)):
+        labels[atlases, half], similarity[atlases, half] = 1 - labels[atlases, half], 0.1
+    assert np.array_equal(fused(ballot_of(labels, similarity), Steps(top=2, sigma="2 mm")), truth)
+
+
+def test_the_markov_field_removes_speckle():
+    truth, labels = raters([0.2] * 5)
+    plain, smooth = ((fused(ballot_of(labels), Staple(mrf=b)) != truth).sum() for b in (0, 0.7))
+    assert smooth < plain / 2
+
+
+@pytest.mark.parametrize("settings", METHODS)
+def test_abstentions_are_not_background(settings):
+    truth, labels = raters([0, 0])
+    silent = np.full((5, *truth.shape), np.nan)
+    assert np.array_equal(fused(ballot_of([*silent, *labels]), settings), truth)
+    assert not fused(ballot_of(silent), settings).any()
+
+
+@pytest.mark.parametrize("settings", METHODS)
+@pytest.mark.parametrize("copies", [1, 2, 20])
+def test_one_opinion_comes_back_as_it_is(settings, copies):
+    share = np.clip(0.3 + smooth_noise(np.random.default_rng(1), (20, 20, 20), 2), 0, 1)
+    clear = np.abs(share - 0.5) > 0.1
+    assert np.array_equal(fused(ballot_of([share] * copies), settings)[clear], (share > 0.5)[clear])
+
+
+@pytest.mark.parametrize("settings", [Vote(), Staple()])
+def test_a_tie_is_organ(settings):
+    assert fused(ballot_of(np.reshape([1.0, 0, 0, 1], (2, 2, 1, 1))), settings).all()
+
+
+def test_atlases_past_the_256th_are_ranked():
+    labels, similarity = np.zeros((300, 2, 2, 2)), np.zeros((300, 2, 2, 2))
+    labels[290:], similarity[290:] = 1, 1
+    ballot = ballot_of(labels, similarity)
+    assert ranked_panel(ballot, np.ones((2, 2, 2), bool), 7).atlases[:, 0].tolist() == [
+        *range(290, 297)
+    ]
+    assert fused(ballot, PAPER).all()
+
+
+def test_counts_do_not_stall_on_a_whole_scan():
+    """Over 2**24 disputed voxels, where single-precision sums stop growing."""
+    marks = np.zeros((3, 512, 512, 70), np.uint8)
+    marks[0], marks[1, :256], marks[2, 256:500] = FULL, FULL, FULL
+    ballot = Ballot(Grid.from_spacing(marks.shape[1:], 1), marks)
+    whole = fuse(ballot, Staple()).probability.voxels[:, 0, 0]
+    line = Ballot(Grid.from_spacing((512, 8, 8), 1), marks[:, :, :8, :8])
+    assert whole == pytest.approx(fuse(line, Staple()).probability.voxels[:, 0, 0], abs=1e-3)
+
+
+def test_an_atlas_abstains_beyond_its_scan():
+    scan = Grid.from_spacing((10, 10, 20), 2)
+    lattice = lattice_over(scan, np.full(3, 10.0))
+    still = Deformation(IDENTITY, lattice, np.zeros((3, *lattice.shape), np.float32))
+    rod = np.zeros(scan.shape, bool)
+    rod[4:6, 4:6] = True
+    long = Mask(scan, rod)
+    short = long.cropped((slice(0, 10), slice(0, 10), slice(0, 8)))
+    voters = [Voter(m.trimmed(), m.grid, m.softened(), still) for m in (short, short, long)]
+    grid = fusion_grid(voters, scan)
+    ballot = Ballot(grid, poll(voters, grid))
+    assert ballot.turnout()[0, 0].tolist() == [3] * 8 + [1] * 12
+    assert fused(ballot, Vote()).sum() == rod.sum()
