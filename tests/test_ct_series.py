@@ -194,6 +194,7 @@ def test_everything_but_the_ct_is_passed_over(tmp_path):
     save(instance(uid.RTDoseStorage, "RTDOSE", SeriesInstanceUID="2.25.9"), tmp_path / "a.dcm")
     save(instance(uid.RTPlanStorage, "RTPLAN"), tmp_path / "b.dcm")
     save(instance(uid.SecondaryCaptureImageStorage, "CT"), tmp_path / "dose report.dcm")
+    (tmp_path / "disc").mkdir()
     FileSet().write(tmp_path / "disc")
     for name in "notes.txt", "Thumbs.db", "._ct0.dcm", "README":
         (tmp_path / name).write_bytes(b"not DICOM")

@@ -19,7 +19,10 @@ from support import (
 from test_rtstruct_writing import plastimatch_masks, validator_errors
 from test_segment import mask_of, result_of
 
+from atlasseg.anatomy.naming import organ_named
+from atlasseg.anatomy.organs import standard_dictionary
 from atlasseg.formats.cases import write_nifti_case
+from atlasseg.imaging.resample import rescale
 from atlasseg.metrics.scores import dice, down_to_reference
 
 
@@ -73,19 +76,19 @@ def test_the_benchmark(benchmark, openkbp):
         assert all(atlas["used"] for atlas in result["atlases"].values())
 
 
-def test_turning_the_patient_by_15_degrees_costs_little(benchmark, openkbp, atlases, tmp_path):
-    name = BENCHMARK_TARGETS[1]
-    ct, masks = read(openkbp / name).ct, true_masks(openkbp / name)
-    cases = {
-        axis: turned(ct, masks, axis, degrees)
-        for axis, degrees in zip("xyz", (15, -15, 15), strict=True)
-    }
+def test_turning_the_patient_by_15_degrees_costs_little(head_neck, archive, atlases, tmp_path):
+    """On the sharp scan, since turning coarse voxels would blur the truth itself."""
+    case = read(archive("head-neck"))
+    ct = rescale(case.ct, case.ct.grid.cropped((slice(140, 372), slice(90, 370), slice(20, 142))))
+    named = ((organ_named(s.name, standard_dictionary()), s.mask) for s in case.structures)
+    masks = {organ.name: mask for organ, mask in named if organ and organ.name in FIVE_ORGANS}
+    cases = {axis: turned(ct, masks, axis, 15) for axis in "xyz"}
     for axis, (scan, _) in cases.items():
         write_nifti_case(tmp_path / "cases" / axis, scan, {})
     run("segment", tmp_path / "cases", "--atlases", atlases, "--out", tmp_path / "out")
-    straight = mean_dice([(benchmark / name, masks)])
+    straight = mean_dice([(head_neck, masks)])
     for axis, (_, truth) in cases.items():
-        assert mean_dice([(tmp_path / "out" / axis, truth)]) > straight - 0.05
+        assert mean_dice([(tmp_path / "out" / axis, truth)]) > straight - 0.03
 
 
 def test_a_clinical_scan_from_dicom_to_rtstruct(head_neck, archive, tmp_path, program):

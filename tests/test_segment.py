@@ -8,7 +8,7 @@ import numpy as np
 import pydicom
 import pytest
 from dicom_making import read
-from support import linked, phantom, reordered, run, same_region
+from support import linked, phantom, reordered, run, same_region, smooth_noise
 from test_rtstruct_writing import plastimatch_masks, validator_errors
 
 from atlasseg import __version__
@@ -106,7 +106,7 @@ def test_axis_order_and_worker_count_change_no_voxel(contoured, library, tmp_pat
 
 
 def test_a_mixed_and_faulty_library(library, patient, tmp_path):
-    """The case itself, an upturned scan, a damaged one, swapped sides, and an organ in one atlas."""
+    """The case itself, an upturned scan, a damaged one, swapped sides, and a rare organ."""
     atlases, target, other = tmp_path / "library", phantom(100), phantom(5)
     for seed in 1, 2, 3:
         masks = {name: phantom(seed).masks[name] for name in ("Parotid_L", "Brainstem")}
@@ -175,7 +175,10 @@ def test_a_batch_goes_on_past_bad_cases_and_names_stay_text(library, tmp_path):
     good = "=1+<script>[bold]"
     write_nifti_case(batch / good, ct, {})
     write_nifti_case(batch / "offset", Image(ct.grid, ct.voxels + np.int16(1024)), {})
-    write_nifti_case(batch / "upturned", Image(ct.grid, ct.voxels[:, ::-1, ::-1]), {})
+    marbled = 200 * smooth_noise(np.random.default_rng(0), ct.grid.shape, 3)
+    write_nifti_case(
+        batch / "other", Image(ct.grid, np.where(ct.voxels > -500, marbled, -1000)), {}
+    )
     (batch / "empty").mkdir()
     options = "--atlases", library, "--organ", "Brainstem", "--pipeline", "steps-2015"
     done = run("segment", batch, "--out", tmp_path / "out", *options, expect=1)
@@ -184,8 +187,8 @@ def test_a_batch_goes_on_past_bad_cases_and_names_stay_text(library, tmp_path):
     assert {row["status"] for row in rows.values()} == {"failed"}
     assert "Hounsfield" in rows["offset"]["reasons"]
     assert "no DICOM files" in rows["empty"]["reasons"]
-    assert "orientation" in rows["upturned"]["reasons"]
-    assert not (tmp_path / "out" / "upturned" / "structures").exists()
+    assert "not a head and neck" in rows["other"]["reasons"]
+    assert not (tmp_path / "out" / "other" / "structures").exists()
     assert good in done.stdout
     assert good not in (tmp_path / "out" / good / "report.html").read_text(encoding="utf-8")
 

@@ -48,6 +48,6 @@ def test_a_union_with_a_failed_part_fails():
 
 
 def test_poor_matches_are_dropped_outright_and_against_the_others():
-    assert poor_matches({"a": 0.7, "b": 0.5, "c": float("nan")}).keys() == {"b", "c"}
-    assert poor_matches({"a": 0.9, "b": 0.88, "c": 0.7}).keys() == {"c"}
+    assert poor_matches({"a": 0.7, "b": 0.5, "c": float("nan")}, 0.66).keys() == {"b", "c"}
+    assert poor_matches({"a": 0.9, "b": 0.88, "c": 0.7}, 0.66).keys() == {"c"}
     assert [enough_matched(*pair) for pair in ((0, 1), (1, 2), (3, 90))] == [False, True, False]

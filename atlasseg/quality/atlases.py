@@ -4,8 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-# One head and neck registers to another at 0.75 to 0.9. A pelvis or a chest stays under 0.65.
-MIN_SIMILARITY = 0.66
 _MAX_BELOW_MEDIAN = 0.15
 # When nearly all atlases fail, the few that pass have most likely been lucky.
 _MIN_SHARE_USED = 0.2
@@ -15,11 +13,11 @@ def enough_matched(used: int, tried: int) -> bool:
     return used >= max(1.0, _MIN_SHARE_USED * tried)
 
 
-def poor_matches(similarities: Mapping[str, float]) -> dict[str, str]:
+def poor_matches(similarities: Mapping[str, float], least: float) -> dict[str, str]:
     """The atlases to drop, each with its reason."""
-    plausible = [value for value in similarities.values() if value >= MIN_SIMILARITY]
+    plausible = [value for value in similarities.values() if value >= least]
     typical = float(np.median(plausible)) if plausible else 0.0
-    limit = max(MIN_SIMILARITY, typical - _MAX_BELOW_MEDIAN)
+    limit = max(least, typical - _MAX_BELOW_MEDIAN)
     return {
         name: f"it matches the scan poorly (similarity {value:.2f}, under {limit:.2f})"
         for name, value in similarities.items()

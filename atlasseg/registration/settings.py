@@ -34,6 +34,8 @@ class SplineLevel(Settings):
 class RegistrationSettings(Settings):
     affine: Annotated[tuple[AffineLevel, ...], Field(min_length=1)]
     spline: Annotated[tuple[SplineLevel, ...], Field(min_length=1)]
+    # A stiffer registration gives a lower similarity for a true match and a false one alike.
+    min_similarity: Annotated[float, Field(ge=0, le=1)] = 0.55
 
     @property
     def detail_mm(self) -> float:

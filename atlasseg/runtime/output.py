@@ -120,6 +120,8 @@ def output_folder(path: Path, inputs: Iterable[Path] = ()) -> Iterator[OutputFol
             shutil.rmtree(leftover, ignore_errors=True)
         yield OutputFolder(path)
     finally:
+        with suppress(OSError):
+            (path / _LOCK).unlink()
         lock.release()
         with suppress(OSError):
             for folder in made:

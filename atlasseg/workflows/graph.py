@@ -106,7 +106,7 @@ def submit(
         contours[organ.name] = cluster.run(
             contour, organ, scan, having, everyone, recipe, rank=rank
         )
-    summary = cluster.run(outcomes, everyone, rank=rank)
+    summary = cluster.run(outcomes, everyone, recipe, rank=rank)
     return Graph(plan, library, left_out, everyone, summary, contours)
 
 

@@ -41,17 +41,20 @@ def align(target: Prepared, atlas: Atlas, settings: RegistrationSettings) -> Ali
         return Alignment(atlas.entry.name, fault=f"its registration failed: {error}")
 
 
-def screened(alignments: Sequence[Alignment]) -> list[Alignment]:
+def screened(alignments: Sequence[Alignment], recipe: Recipe) -> list[Alignment]:
     """The same list, with a fault on each atlas that matches poorly."""
-    poor = poor_matches({a.atlas: a.registration.similarity for a in alignments if a.registration})
+    similarities = {a.atlas: a.registration.similarity for a in alignments if a.registration}
+    poor = poor_matches(similarities, recipe.registration.min_similarity)
     return [replace(a, fault=poor.get(a.atlas, a.fault)) for a in alignments]
 
 
-def outcomes(alignments: Sequence[Alignment]) -> dict[str, tuple[str, float | None]]:
+def outcomes(
+    alignments: Sequence[Alignment], recipe: Recipe
+) -> dict[str, tuple[str, float | None]]:
     """Each atlas's fault and similarity, which are small enough to fetch."""
     return {
         a.atlas: (a.fault, a.registration.similarity if a.registration else None)
-        for a in screened(alignments)
+        for a in screened(alignments, recipe)
     }
 
 
@@ -63,7 +66,7 @@ def contour(
     recipe: Recipe,
 ) -> Contoured:
     """Fuse one organ and judge it. The mask is on a window of the target's upright grid."""
-    voters = _voters(organ, atlases, screened(alignments), recipe)
+    voters = _voters(organ, atlases, screened(alignments, recipe), recipe)
     if not voters:
         return failed(organ, "no usable atlas has it")
     if (grid := fusion_grid(voters, target.grid)) is None:
