@@ -49,6 +49,8 @@ class CaseResult(Identity):
     format_version: Literal[1] = 1
     software_version: str = __version__
     case: str
+    source: str = ""
+    scan_digest: str = ""
     error: str = ""
     recipe: dict[str, Any] = {}
     inputs_digest: str = ""

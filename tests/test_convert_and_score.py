@@ -89,14 +89,19 @@ def test_converting_again_replaces_ours_but_never_mixes_with_other_files(
 
 def test_any_mix_of_formats_scores_alike(patient, tmp_path):
     convert(patient, tmp_path / "nifti", "nifti")
-    shutil.copy(patient / "rtstruct.dcm", tmp_path / "alone.dcm")
+    (tmp_path / "apart").mkdir()
+    alone = shutil.copy(patient / "rtstruct.dcm", tmp_path / "apart" / "rs.dcm")
     forms = patient, patient / "rtstruct.dcm", tmp_path / "nifti", tmp_path / "nifti" / "structures"
-    pairs = [(a, b) for a in forms for b in forms[::2]] + [(tmp_path / "alone.dcm", patient)]
+    shutil.copytree(patient / "ct", tmp_path / "sorted" / "CT")
+    (tmp_path / "sorted" / "Structures").mkdir()
+    shutil.copy(patient / "rtstruct.dcm", tmp_path / "sorted" / "Structures")
+    forms += (tmp_path / "sorted",)
+    pairs = [(a, b) for a in forms for b in forms[::2]] + [(alone, patient)]
     for auto, reference in pairs:
         scores = compare(auto, reference, ["Parotid_L"]).organs["Parotid_L"]
         assert (scores.dice, scores.hausdorff_mm) == (1, pytest.approx(0, abs=1e-3))
     with pytest.raises(InputError, match="needs its CT"):
-        compare(tmp_path / "alone.dcm", tmp_path / "nifti")
+        compare(alone, tmp_path / "nifti")
 
 
 def test_another_grid_a_miss_and_a_surplus_organ(patient, tmp_path):
@@ -111,3 +116,12 @@ def test_another_grid_a_miss_and_a_surplus_organ(patient, tmp_path):
     assert scores["unscored"] == ["Larynx"]
     assert "'Lt Parotid' is Parotid_L" in done.stderr
     assert "HD95" in run("score", tmp_path, patient).stdout
+
+
+def test_swapped_sides_score_zero_and_are_pointed_out(patient, tmp_path):
+    truth = phantom(100)
+    swapped = {"Parotid_L": truth.masks["Parotid_R"], "Parotid_R": truth.masks["Parotid_L"]}
+    write_masks(tmp_path, truth.ct.grid, swapped)
+    comparison = compare(tmp_path, patient)
+    assert comparison.organs["Parotid_L"].dice == 0
+    assert "may be swapped" in comparison.notices[-1]

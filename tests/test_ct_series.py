@@ -62,7 +62,9 @@ def test_every_patient_position_with_unequal_pixels(tmp_path, position):
     assert ct.voxels == pytest.approx(linear_field(ct.grid))
 
 
-@pytest.mark.parametrize("heights", [(0, 2, 4, 8, 10), (0, 5, 10, 17, 24, 29), (0, 1, 2, 9, 16)])
+@pytest.mark.parametrize(
+    "heights", [(0, 2, 4, 8, 10), (0, 5, 10, 17, 24, 29), (0, 6, 12, 13, 14, 20, 26)]
+)
 def test_uneven_gaps_keep_true_positions_and_every_contour_plane(tmp_path, heights):
     write_series(tmp_path, heights)
     save(structure_set({f"at {z}": [square(2.5, 2.5, 4, z)] for z in heights}), tmp_path / "rs.dcm")
@@ -199,6 +201,7 @@ def test_everything_but_the_ct_is_passed_over(tmp_path):
     for name in "notes.txt", "Thumbs.db", "._ct0.dcm", "README":
         (tmp_path / name).write_bytes(b"not DICOM")
     assert read(tmp_path).ct.voxels[0, 0].tolist() == [0, 20, 40, 60, 80]
+    assert read(tmp_path).notices == (f"passed over, as not DICOM: {tmp_path.name}/README",)
 
 
 @pytest.mark.parametrize("choice", ["2.25.7", "7", "with Contrast", "second"])
@@ -212,17 +215,18 @@ def test_two_series_are_listed_and_the_user_chooses(tmp_path, choice):
     assert read(tmp_path, [choice]).ct.grid.shape[2] == 3
 
 
-@pytest.mark.parametrize("name", ["ct2.dcm", "IM0002"])
+@pytest.mark.parametrize("name", ["ct2.dcm", "IM0002", "7F2A", "CT.1.2.img"])
 @pytest.mark.parametrize("size", [0, 60, 140, 300, 420, 560, 700, -200, -1])
 def test_a_slice_cut_short_fails_the_case(tmp_path, name, size):
-    path = write_series(tmp_path)[2].rename(tmp_path / name)
+    paths = write_series(tmp_path)
+    path = [each.rename(tmp_path / name.replace("2", str(n))) for n, each in enumerate(paths)][2]
     path.write_bytes(path.read_bytes()[:size])
     with pytest.raises(InputError, match=name):
         read(tmp_path)
 
 
 @pytest.mark.parametrize("syntax", LOSSLESS, ids=lambda syntax: syntax.keyword)
-@pytest.mark.parametrize("damage", ["cut", "garbled"])
+@pytest.mark.parametrize("damage", ["cut", "garbled", "zeroed"])
 def test_a_damaged_compressed_slice_fails_the_case(tmp_path, syntax, damage):
     path = write_image(tmp_path, noise_image())[1]
     compress(path, syntax)
@@ -230,7 +234,9 @@ def test_a_damaged_compressed_slice_fails_the_case(tmp_path, syntax, damage):
         path.write_bytes(path.read_bytes()[:-900])
     else:
         dataset = pydicom.dcmread(path)
-        dataset.PixelData = pydicom.encaps.encapsulate([bytes(range(200))])
+        zeroed = dataset.PixelData[:-900] + bytes(900)
+        garbled = pydicom.encaps.encapsulate([bytes(range(200)) + b"\xff\xd9"])
+        dataset.PixelData = zeroed if damage == "zeroed" else garbled
         dataset.save_as(path)
     with pytest.raises(InputError, match=path.name):
         read(tmp_path)
@@ -243,6 +249,7 @@ def test_a_damaged_compressed_slice_fails_the_case(tmp_path, syntax, damage):
         ({"PixelSpacing": [0.5, 0.5]}, "pixel spacing differs"),
         ({"PixelSpacing": [0, 0]}, "impossible"),
         ({"ImagePositionPatient": None}, "ImagePositionPatient"),
+        ({"RescaleIntercept": None}, "RescaleIntercept differs"),
         ({"PatientID": "P2"}, "PatientID differs"),
         ({"NumberOfFrames": 900000}, "900000 frames"),
         ({"PixelData": None}, "cannot be read"),

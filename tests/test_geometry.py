@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 from support import random_grid, reordered, same_region, smooth_noise
 
-from atlasseg.imaging.cases import scan_digest
+from atlasseg.imaging.cases import Fingerprint
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.local_statistics import local_correlation
 from atlasseg.imaging.resample import resample, resample_mask, rescale, sample, warp_mask
@@ -42,8 +42,10 @@ def test_a_scan_is_known_again_in_any_storage():
     random = np.random.default_rng(0)
     ct = Image(Grid.from_spacing((6, 7, 8), 2), random.integers(-400, 900, (6, 7, 8)))
     padded = Image(ct.grid.padded(2), np.pad(ct.voxels, 2, constant_values=-1024).astype("f4"))
-    assert scan_digest(reordered(padded, (2, 0, 1), [1])) == scan_digest(ct)
-    assert scan_digest(Image(ct.grid, ct.voxels + 1)) != scan_digest(ct)
+    known = Fingerprint.of(ct)
+    assert Fingerprint.of(reordered(padded, (2, 0, 1), [1])) == known
+    assert known.is_same_scan(Fingerprint.of(ct.cropped((slice(0, 6), slice(0, 7), slice(2, 5)))))
+    assert not known.is_same_scan(Fingerprint.of(Image(ct.grid, ct.voxels + 1)))
 
 
 def test_sampling_matches_scipy():

@@ -120,6 +120,24 @@ def test_a_truncated_file_is_refused(tmp_path, suffix, share):
         read_image(path)
 
 
+@pytest.mark.parametrize("suffix", [".nii.gz", ".nrrd", ".mha"])
+def test_a_flipped_bit_in_compressed_voxels_is_refused(tmp_path, suffix):
+    noise = np.random.default_rng(0).integers(0, 9, (30, 30, 30), np.int16)
+    path = write_with_itk(Image(Grid.from_spacing(noise.shape, 1), noise), tmp_path / f"ct{suffix}")
+    whole = path.read_bytes()
+    for at in range(1000, len(whole) - 20, 997):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :])
+        with pytest.raises(InputError, match=path.name):
+            read_image(path)
+
+
+def test_a_metaimage_whose_axis_names_contradict_its_matrix_is_refused(tmp_path):
+    path = write_with_itk(CT, tmp_path / "ct.mha")
+    path.write_bytes(path.read_bytes().replace(b"= RAI", b"= LAI"))
+    with pytest.raises(InputError, match="handedness"):
+        read_image(path)
+
+
 def test_a_mask_is_any_one_value_but_never_a_label_map(tmp_path):
     path = nifti(tmp_path / "m.nii", 255 * (RAMP > 100).astype(np.uint8), np.eye(4))
     assert read_mask(path).voxels.sum() == 19
@@ -149,3 +167,13 @@ def test_contouring_needs_hounsfield_units(tmp_path, change):
     read(nifti(tmp_path / "ct.nii", hu, np.eye(4))).check_contourable()
     with pytest.raises(InputError, match="Hounsfield"):
         read(nifti(tmp_path / "ct.nii", change(hu), np.eye(4))).check_contourable()
+
+
+@pytest.mark.parametrize(
+    ("blank", "kept", "cause"), [(slice(9, 12), 40, "3 slices"), ([], 3, "3 mm")]
+)
+def test_contouring_needs_a_whole_scan(tmp_path, blank, kept, cause):
+    hu = np.where(np.indices((40, 40, 40))[0] < 15, -1000.0, 40.0)
+    hu[..., blank] = -1000
+    with pytest.raises(InputError, match=cause):
+        read(nifti(tmp_path / "ct.nii", hu[..., :kept], np.eye(4))).check_contourable()

@@ -33,7 +33,7 @@ SPELLINGS = {
 NOT_ORGANS = (
     "CORD+MARGIN|lt parotid-ptv|Partial Esoph|SpinalCord_PRV05|Cord+|Cord 5mm|Parotid_L_old|"
     "Brainstem_opt|SPINAL CORD2|Parotid_L~|Cochlear|Orbital|Thyroid cartilage|Parotid L R|Lung_L|"
-    "Brainstem_L|Eye|Parotid|"
+    "Eye_L-Lens|Lt Eye - Lens|Brainstem_L|Eye|Parotid|"
 )
 
 
@@ -140,6 +140,8 @@ def test_a_site_extends_and_renames(tmp_path, encoding):
         aliases = ["Ohrspeicheldrüse li"]
         [organs.SpinalCord]
         aliases = ["Canal"]
+        [organs.Eye_L]
+        aliases = ["Lt Orbit"]
         [organs.Hyoid]
         colour = "#00FF00"
         [organs.Eyes_All]
@@ -155,6 +157,8 @@ def test_a_site_extends_and_renames(tmp_path, encoding):
         None,
         "Parotid_R",
     ]
+    assert organs_of(["Orbit_L"], site.dictionary) == ["Eye_L"]
+    assert site.new_organs() == ["Hyoid"]
     parotid = site.dictionary["Parotid_L"]
     assert (parotid.roi_name, parotid.rgb, parotid.fma) == ("PAROTID LT", (255, 0, 16), 59798)
     assert (site.dictionary["Eyes_All"].parts, site.holes) == (("Eye_L", "Eye_R"), "nested")
@@ -168,6 +172,7 @@ def test_a_site_extends_and_renames(tmp_path, encoding):
         ('[organs.Brain]\nname = "Hirn\\\\ü"', "ASCII"),
         ('[organs."../x"]', "names a file"),
         ('[organs.Parotid_L]\nname = "Rt gland"', "other side"),
+        ('[organs.Parotid_R]\nname = "LPAROTID"', "other side"),
         ('[organs.Brain]\nname = "X"\n[organs.Lips]\nname = "x"', "both"),
         ('[organs.Brain]\nname = "Brainstem"', "both"),
         ('[organs.Both]\nunion = ["Parotd_L"]', "did you mean Parotid_L"),

@@ -147,15 +147,31 @@ def test_what_lies_outside_is_clipped_and_measured(filled):
         ((2.1, 3.9, 6.05), 3, False),
         ((1, 3, 5), 3, True),
         ((2, 3, 4, 5, 6), 3, True),
+        ((1.7, 2.3, 3.7, 4.3), 2, True),
         ((1.5, 5.5), 4, True),
         ((0, 8), 2, False),
     ],
-    ids=["rounded", "half-way", "finer", "coarser", "two islands"],
+    ids=["rounded", "half-way", "finer", "straddling", "coarser", "two islands"],
 )
 def test_contour_planes_that_are_not_image_planes(filled, heights, slices, noticed):
     counts, notices = filled([square(1.5, 1.5, 10, z) for z in heights])
     assert sorted(counts) == [0] * (5 - slices) + [100] * slices
     assert ("between the CT's" in notices) == noticed
+
+
+def test_gaps_open_lines_and_loops_that_nearly_cancel_are_reported(filled):
+    line = contour(square(1.5, 1.5, 10, 2), "OPEN_PLANAR")
+    _, notices = filled([square(1.5, 1.5, 10, 0), line, square(1.5, 1.5, 10, 6)])
+    assert "2 slices between its first and last are empty" in notices
+    assert "open lines" in notices
+    dented = np.insert(OUTER, 1, [7, 2.4, 2], axis=0)
+    assert "partly overlap" in filled([OUTER, dented])[1]
+
+
+def test_contours_with_no_entry_in_the_list_of_rois_are_kept(case_with):
+    dataset = structure_set({"a": [OUTER], "b": [HOLE]})
+    del dataset.StructureSetROISequence[1]
+    assert [each.name for each in case_with(dataset).structures] == ["a", "ROI 2"]
 
 
 def test_an_oblique_roi_is_left_out_with_the_reason(case_with):

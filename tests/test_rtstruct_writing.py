@@ -204,6 +204,15 @@ def test_patient_names_survive_byte_for_byte(tmp_path, character_set, name, with
     assert ("character set" not in "".join(notices)) == within_ihe
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_faults_in_the_cts_identity_are_copied_exactly_and_named(tmp_path):
+    faulty = {"PatientSex": "Male", "SpecificCharacterSet": "ISO_IR 192", "PatientName": b"Pr\xfcf"}
+    write_series(tmp_path, **faulty)
+    dataset, notices = written(tmp_path, {"Brain": blobs})
+    assert dataset.get_item("PatientName").value == b"Pr\xfcf"
+    assert "PatientName, PatientSex, which DICOM forbids" in notices[-1]
+
+
 def test_contours_lie_on_the_original_planes_of_a_tilted_uneven_scan(tmp_path, program):
     cosines, normal = (1, 0, 0, 0, 0.96, -0.28), np.array([0, 0.28, 0.96])
     planes = [ct_slice(np.zeros((30, 30)), (0, 0, z), cosines) for z in (0, 2, 4, 9, 14)]

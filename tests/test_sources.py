@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import pytest
 from dicom_making import save, structure_set, write_series
 from pydicom import uid
@@ -39,13 +41,13 @@ def test_two_studies_are_a_batch(tmp_path):
     assert names(tmp_path) == ["a", "b"]
 
 
-@pytest.mark.parametrize("beside", ["mr", "damaged"])
+@pytest.mark.parametrize("beside", ["mr", "ct.nii.gz", "slice.dcm"])
 def test_an_unusable_patient_beside_a_good_one_is_not_overlooked(tmp_path, beside):
     write_series(tmp_path / "a")
     if beside == "mr":
         write_series(tmp_path / "b", SOPClassUID=uid.MRImageStorage, Modality="MR", PatientID="P2")
     else:
-        touch(tmp_path / "b" / "ct.nii.gz")
+        touch(tmp_path / "b" / beside)
     assert names(tmp_path) == ["a", "b"]
 
 
@@ -60,3 +62,20 @@ def test_files_that_differ_only_in_suffix_are_refused(tmp_path):
     touch(tmp_path / "a.nii", tmp_path / "a.mha")
     with pytest.raises(InputError, match="same name"):
         names(tmp_path / "a.nii", tmp_path / "a.mha")
+
+
+def test_nothing_in_a_batch_goes_unmentioned(tmp_path):
+    touch(tmp_path / "$a" / "ct.nii", tmp_path / "loose.nii.gz", tmp_path / "notes.txt")
+    write_series(tmp_path, heights=[0])
+    (tmp_path / "offline").symlink_to(tmp_path / "nowhere")
+    progress = Mock()
+    assert [source.name for source in find_cases([tmp_path], progress)] == ["$a", "offline"]
+    [notice] = progress.notice.call_args.args
+    assert notice.endswith(f"ct0.dcm, {tmp_path.name}/loose.nii.gz")
+
+
+def test_a_structure_set_keeps_one_patients_studies_together(tmp_path):
+    write_series(tmp_path / "p" / "ct")
+    write_series(tmp_path / "p" / "cbct", StudyInstanceUID="2.25.6")
+    save(structure_set({}), tmp_path / "p" / "rs" / "rs.dcm")
+    assert names(tmp_path / "p") == ["p"]

@@ -31,9 +31,15 @@ class Naming:
 
 
 def organ_named(name: str, dictionary: Dictionary) -> Organ | None:
-    if name.strip().casefold() in dictionary.ignored:
+    if name.strip().casefold() in dictionary.ignored or _is_difference(name, dictionary):
         return None
     return dictionary.find(name) or dictionary.find(_MACHINE_PREFIX.sub("", name))
+
+
+def _is_difference(name: str, dictionary: Dictionary) -> bool:
+    """`Lt Eye-Lens` is an eye without its lens, though it spells a lens."""
+    parts = name.split("-")
+    return len(parts) == 2 and all(dictionary.find(p) or dictionary.find(f"{p} L") for p in parts)
 
 
 def name_structures(
@@ -50,7 +56,7 @@ def _name(structure: Structure, dictionary: Dictionary, body: Mask | None) -> Na
     if organ is None:
         if name.strip().casefold() in dictionary.ignored:
             return Naming(name, None, "the site file ignores it")
-        if _PLANNING_WORD.search(name):
+        if _PLANNING_WORD.search(name) or _is_difference(name, dictionary):
             return Naming(name, None, structure.absence or "a planning volume, not an organ")
         if near := dictionary.suggest(name):
             hint = f"not a known organ; if it is {near.name}, add the alias to the site file"

@@ -14,12 +14,12 @@ from atlasseg.formats.dicom.choice import (
     names_series,
     names_structure_set,
 )
-from atlasseg.formats.dicom.files import read_headers
+from atlasseg.formats.dicom.files import is_document, read_headers, survey
 from atlasseg.formats.dicom.rtstruct import check_belongs, fill_structures, read_structure_set
 from atlasseg.formats.dicom.series import Series, assemble, group_planes, read_ct
 from atlasseg.formats.image_files import SUFFIXES, image_stem, read_image, read_mask, write_nifti
 from atlasseg.formats.limits import check_contourable
-from atlasseg.formats.sources import Source, ct_files, entries, structure_folders
+from atlasseg.formats.sources import Source, ct_files, entries, passed_over, structure_folders
 from atlasseg.imaging.cases import Structure
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.resample import resample_mask
@@ -55,6 +55,8 @@ def read_case(
     With `by_reference`, the series that the structure set names is taken among several.
     """
     path = source.path
+    if not path.exists():
+        raise InputError(f"{path}: is a link to something that is not there. Mend or remove it")
     if not path.is_dir():
         if image_stem(path) is None:
             raise InputError(
@@ -72,7 +74,7 @@ def read_case(
 def _read_dicom_case(
     source: Source, choices: Choices, wanted: Wanted | None, by_reference: bool
 ) -> Case:
-    files = read_headers(source.path)
+    files, others = survey(source.path)
     if not files:
         raise InputError(
             f"{source.path}: holds no DICOM files and no ct{SUFFIXES[0]}. "
@@ -80,7 +82,13 @@ def _read_dicom_case(
         )
     drawn = choose_structure_set(files, choices, source.path) if wanted else None
     series = assemble(choose_series(files, choices, source.path, drawn if by_reference else None))
-    case = Case(source, read_ct(series), series, notices=tuple(series.notices()))
+    strays = [path for path in others if path.parent not in structure_folders(source.path)]
+    case = Case(
+        source,
+        read_ct(series),
+        series,
+        notices=(*series.notices(), *passed_over(strays, "not DICOM")),
+    )
     if wanted is None:
         return case
     if drawn is None:
@@ -94,11 +102,12 @@ def _read_dicom_case(
 def read_mask_files(case: Path, wanted: Wanted, ct: Grid | None = None) -> tuple[Structure, ...]:
     """The masks in a case's `structures` folder, which must lie on the CT's voxels if given."""
     paths = [path for folder in structure_folders(case) for path in entries(folder)]
-    return tuple(read_mask_file(path, wanted, ct) for path in paths if image_stem(path) is not None)
+    return tuple(read_mask_file(path, wanted, ct) for path in paths if not is_document(path))
 
 
 def read_mask_file(path: Path, wanted: Wanted, ct: Grid | None = None) -> Structure:
-    name = image_stem(path) or path.name
+    if (name := image_stem(path)) is None:
+        return Structure(path.stem, None, f"{path.name} is not one of {', '.join(SUFFIXES)}")
     if not wanted(name):
         return Structure(name, None)
     mask = read_mask(path)

@@ -47,7 +47,8 @@ def _open(path: Path, choices: Choices, wanted: Wanted) -> Contours | _Unfilled:
             return _Unfilled(file, None)
         raise InputError(f"{path}: is neither a mask file nor an RT Structure Set")
     # A case that got no contours has a result and nothing else, and misses every organ.
-    if structure_folders(path) or ct_files(path) or (path / "result.json").is_file():
+    has_masks = any(image_stem(f) for folder in structure_folders(path) for f in entries(folder))
+    if has_masks or ct_files(path) or (path / "result.json").is_file():
         return Contours(read_mask_files(path, wanted, _ct_grid(path)))
     find_case(path)
     files = read_headers(path)

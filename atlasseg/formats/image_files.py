@@ -2,10 +2,12 @@
 
 import gzip
 import re
+import zlib
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
+from nibabel.openers import ImageOpener
 
 from atlasseg.formats.limits import check_grid, check_shape
 from atlasseg.imaging.arrays import Array, Floats
@@ -21,6 +23,8 @@ _ORIENTATION_FIELD = {
     ".nrrd": rb"(?ims)\A(?=.*^space directions:)(?=.*^space: *(left|right|LPS|RAS|LAS))",
     ".mha": rb"(?m)^\s*(TransformMatrix|Orientation|Rotation)\s*=",
 }
+_HEADER_END = {".nrrd": rb"\r?\n\r?\n", ".mha": rb"ElementDataFile[^\n]*\n"}
+_DISAGREE = "disagree in handedness or direction, so left and right are unknown. Export it again"
 _NO_ORIENTATION = "has no orientation, so left and right are unknown. Export it again with one"
 
 
@@ -75,14 +79,22 @@ def _nifti(path: Path) -> tuple[Grid, Array]:
     if not forms:
         raise InputError(f"{path}: {_NO_ORIENTATION}")
     first, last = forms[0][:3, :3], forms[-1][:3, :3]
-    if np.linalg.det(first @ last) < 0 or (first * last).sum(axis=0).min() < 0:
-        raise InputError(
-            f"{path}: its sform and qform disagree in handedness or direction, so left and right "
-            "are uncertain. Export it again with one orientation"
-        )
+    if np.linalg.det(first @ last) < 0 or _least_cosine(first, last) < 0.7:
+        raise InputError(f"{path}: its sform and qform {_DISAGREE}")
     mm = _MM_PER_UNIT.get(image.header.get_xyzt_units()[0], 1.0)
     grid = _grid(shape, np.diag([mm, mm, mm, 1]) @ _FLIP_RAS_LPS @ forms[0], path)
-    return grid, np.asanyarray(image.dataobj).reshape(shape)
+    with ImageOpener(str(path)) as stream:
+        files = image.make_file_map({"image": stream.fobj})
+        voxels = np.asanyarray(image.from_file_map(files, mmap=False).dataobj)
+        # Only at the end of a compressed stream is its checksum tested.
+        if len(stream.read(_HEADER_BYTES)) == _HEADER_BYTES:
+            raise ValueError("it holds more voxels than its header says")
+    return grid, voxels.reshape(shape)
+
+
+def _least_cosine(first: Floats, second: Floats) -> float:
+    lengths = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
+    return float(((first * second).sum(axis=0) / np.maximum(lengths, 1e-30)).min())
 
 
 def _read_itk(path: Path) -> tuple[Grid, Array]:
@@ -95,16 +107,39 @@ def _read_itk(path: Path) -> tuple[Grid, Array]:
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
     with path.open("rb") as file:
-        # Where a header gives no orientation, ITK makes one up.
-        if not re.search(_ORIENTATION_FIELD[suffix], file.read(_HEADER_BYTES)):
-            raise InputError(f"{path}: {_NO_ORIENTATION}")
+        header = re.split(_HEADER_END[suffix], file.read(_HEADER_BYTES), maxsplit=1)[0]
+    # Where a header gives no orientation, ITK makes one up.
+    if not re.search(_ORIENTATION_FIELD[suffix], header):
+        raise InputError(f"{path}: {_NO_ORIENTATION}")
     components = reader.GetNumberOfComponents()
     shape = _three_axes((*reader.GetSize(), components), path)
     directions = np.reshape(reader.GetDirection(), (reader.GetDimension(), -1))
     affine = translation(reader.GetOrigin()[:3])
     affine[:3, :3] = (directions * reader.GetSpacing())[:3, :3]
     grid = _grid(shape, affine, path)
+    _check_handedness(header, affine, path)
+    _check_stream(header, path)
     return grid, SimpleITK.GetArrayFromImage(reader.Execute()).T.reshape(shape)
+
+
+def _check_handedness(header: bytes, affine: Floats, path: Path) -> None:
+    """MetaImage also names its axes. Many programs write RAI there whatever the matrix."""
+    if match := re.search(rb"AnatomicalOrientation\s*=\s*(?!RAI)([RLAPIS]{3})", header):
+        places = np.array([b"RLAPIS".index(letter) for letter in match[1]])
+        named = np.eye(3)[places // 2] * np.where(places % 2, -1, 1)[:, None]
+        if np.linalg.det(named) * np.linalg.det(affine) < 0:
+            raise InputError(f"{path}: its matrix and AnatomicalOrientation {_DISAGREE}")
+
+
+def _check_stream(header: bytes, path: Path) -> None:
+    """ITK does not test the checksum of compressed voxels."""
+    if re.search(rb"(?im)^(encoding: *gz|CompressedData *= *True)", header):
+        _, *body = re.split(_HEADER_END[path.suffix.lower()], path.read_bytes(), maxsplit=1)
+        stream, left = zlib.decompressobj(zlib.MAX_WBITS | 32), b"".join(body)
+        while not stream.eof and stream.decompress(left, 1 << 26):
+            left = stream.unconsumed_tail
+        if not stream.eof:
+            raise ValueError("its compressed voxels are cut short")
 
 
 def _three_axes(shape: tuple[int, ...], path: Path) -> tuple[int, ...]:

@@ -14,6 +14,7 @@ MAX_VOXELS = 512 * 512 * 2048
 VOXEL_MM = (0.05, 100.0)
 MAX_EXTENT_MM = 3000.0
 MAX_CONTOURING_VOXEL_MM = 15.0
+MIN_CONTOURING_EXTENT_MM = 30.0
 
 
 def check_shape(shape: Sequence[int], source: object) -> None:
@@ -50,3 +51,12 @@ def check_contourable(ct: Image, widest_gap_mm: float, source: object) -> None:
             f"{source}: slices are up to {widest_gap_mm:.3g} mm apart, and contouring needs "
             f"{MAX_CONTOURING_VOXEL_MM:g} mm or less. Export the whole series"
         )
+    if (extent_mm := (ct.grid.spacing_mm * ct.grid.shape).min()) < MIN_CONTOURING_EXTENT_MM:
+        raise InputError(
+            f"{source}: covers only {extent_mm:.3g} mm, and contouring needs "
+            f"{MIN_CONTOURING_EXTENT_MM:g} mm or more. Export the whole series"
+        )
+    tissue = np.count_nonzero(ct.upright().voxels[::3, ::3] > -400, axis=(0, 1))
+    body = np.flatnonzero(tissue > tissue.max() / 10)
+    if body.size and (blank := int((tissue[body[0] : body[-1]] == 0).sum())):
+        raise InputError(f"{source}: {blank} slices within the patient are blank. Export it again")

@@ -58,6 +58,11 @@ class Site:
     dictionary: Dictionary = field(default_factory=standard_dictionary)
     holes: Holes = "keyhole"
 
+    def new_organs(self) -> list[str]:
+        """Worth showing, since a misspelt table makes a new organ."""
+        standard = standard_dictionary()
+        return [o.name for o in self.dictionary if not (o.parts or standard.find(o.name))]
+
 
 def read_site(path: Path | None) -> Site:
     """With no file, the standard names."""
@@ -87,16 +92,19 @@ def _organs(file: _SiteFile) -> list[Organ]:
             raise InputError(f"organs.{done[base.name.casefold()]} and organs.{key} are one organ")
         organs[base.name] = _customised(base, table, claimed)
     changed = set(done)
+    aliases = {spelling(alias) for table in file.organs.values() for alias in table.aliases}
     return [
         organ if name.casefold() in changed else _customised(organ, _OrganTable(), claimed)
         for name, organ in organs.items()
+        if name.casefold() in changed or spelling(name) not in aliases
     ]
 
 
 def _customised(organ: Organ, table: _OrganTable, claimed: set[Spelling]) -> Organ:
     kept = tuple(alias for alias in organ.aliases if spelling(alias) not in claimed)
     for alias in *table.aliases, table.name or organ.name:
-        if organ.side and spelling(alias).side not in (organ.side, None):
+        standard = standard_dictionary().find(alias)
+        if organ.side and {spelling(alias).side, standard and standard.side} - {organ.side, None}:
             raise InputError(f"{alias!r} cannot name {organ.name}, which is on the other side")
     return replace(
         organ,

@@ -3,34 +3,42 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from atlasseg.formats.dicom.files import DicomFile, is_hidden, read_header, walk
+from atlasseg.formats.dicom.files import is_document, is_hidden, read_header, walk
 from atlasseg.formats.image_files import image_stem
 from atlasseg.runtime.errors import InputError, reading
+from atlasseg.runtime.progress import SILENT, Progress
+
+_MAX_NAMED = 5
 
 
 @dataclass(frozen=True)
 class Source:
-    """A case on disk: a folder, or a lone image file."""
+    """A case on disk: a folder, or a lone image file. `longer_names` have more of its path."""
 
     name: str
     path: Path
+    longer_names: tuple[str, ...] = ()
 
 
-def find_cases(paths: Sequence[Path]) -> list[Source]:
+def find_cases(paths: Sequence[Path], progress: Progress = SILENT) -> list[Source]:
     """The cases that the paths are or hold, each once."""
     found: dict[Path, Path] = {}
     for path in paths:
         if not path.exists():
             raise InputError(f"{path}: no such file or folder")
-        for case in _cases_in(path, frozenset()):
+        for case in _cases_in(path, frozenset(), progress):
             found.setdefault(case.resolve(), case)
-    return [
-        Source(*pair) for pair in zip(_names(list(found.values())), found.values(), strict=True)
-    ]
+    return _named(list(found.values()))
+
+
+def passed_over(paths: Sequence[Path], why: str) -> list[str]:
+    """A notice, if there are any paths."""
+    more = f" and {len(paths) - _MAX_NAMED} more" * (len(paths) > _MAX_NAMED)
+    names = ", ".join(f"{path.parent.name}/{path.name}" for path in paths[:_MAX_NAMED])
+    return [f"passed over, as {why}: {names}{more}"] * bool(paths)
 
 
 def find_case(path: Path) -> Source:
@@ -60,70 +68,107 @@ def _is_ct_file(path: Path) -> bool:
     return (image_stem(path) or "").lower() == "ct"
 
 
-def _cases_in(path: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
+def _cases_in(path: Path, ancestors: frozenset[Path], progress: Progress) -> Iterator[Path]:
     """What is no batch is a case, even if it is empty: reading it then says what is wrong."""
     if path.resolve() in ancestors:
         return
     try:
         is_batch = path.is_dir() and _is_batch(path)
     except InputError:
-        is_batch = any(child.is_dir() for child in entries(path)) if not ancestors else False
+        is_batch = False
     if not is_batch:
         yield path
         return
+    loose = [child for child in entries(path) if child.is_file() and not is_document(child)]
+    for notice in passed_over(loose, "a batch's cases are its folders"):
+        progress.notice(notice)
     for child in entries(path):
-        if child.is_dir():
-            yield from _cases_in(child, ancestors | {path.resolve()})
+        if not child.is_file():
+            yield from _cases_in(child, ancestors | {path.resolve()}, progress)
+
+
+@dataclass
+class _Contents:
+    """What a glance at each folder of a tree shows."""
+
+    studies: set[str] = field(default_factory=set)
+    patients: set[str] = field(default_factory=set)
+    has_image_case: bool = False
+    has_structure_set: bool = False
+    has_damage: bool = False
+
+    @property
+    def is_case_apart(self) -> bool:
+        """Whether this cannot be a part of a DICOM case round it."""
+        only_damage = self.has_damage and not (self.patients or self.has_structure_set)
+        return self.has_image_case or only_damage
+
+    def add(self, paths: Sequence[Path]) -> None:
+        self.has_image_case |= any(map(_is_ct_file, paths))
+        for path in paths:
+            try:
+                file = read_header(path)
+            except InputError:
+                self.has_damage = True
+                continue
+            self.has_structure_set |= bool(file and file.is_structure_set)
+            if file and file.text("Modality") in ("CT", "MR", "PT") and "Rows" in file.header:
+                self.patients.add(file.text("PatientID"))
+                if file.is_ct:
+                    self.studies.add(file.text("StudyInstanceUID"))
+                    return
 
 
 def _is_batch(folder: Path) -> bool:
-    """Whether what lies below is more than one study's DICOM, or holds an image-file case."""
-    studies, patients = set(), set()
-    for depth, paths in enumerate(walk(folder)):
-        if any(map(_is_ct_file, paths)):
-            return depth > 0
-        if (image := _first_image(paths)) is None:
-            continue
-        if image.is_ct and depth == 0:
-            return False
-        patients.add(image.text("PatientID"))
-        if image.is_ct:
-            studies.add(image.text("StudyInstanceUID"))
-        if len(studies) > 1 or len(patients) > 1:
+    """Whether what lies below is more than one study's DICOM, or holds a case of another kind."""
+    own = _Contents()
+    own.add([path for path in entries(folder) if path.is_file()])
+    if own.has_image_case:
+        return False
+    children, patients = [], set(own.patients)
+    for child in filter(Path.is_dir, entries(folder)):
+        contents = _glance(child)
+        patients |= contents.patients
+        if (
+            len(patients) > 1
+            or contents.has_image_case
+            or (contents.is_case_apart and not own.studies)
+        ):
             return True
-    return False
+        children.append(contents)
+    # A CT, or a structure set with no CT of its own, makes this one patient's export.
+    if own.studies or any(c.has_structure_set and not c.studies for c in (own, *children)):
+        return False
+    return len({study for child in children for study in child.studies}) > 1
 
 
-def _first_image(paths: Sequence[Path]) -> DicomFile | None:
-    """One folder's first CT image or, failing that, its first MR or PET image."""
-    other = None
-    for path in paths:
-        # A damaged file is reported when its case is read.
-        with suppress(InputError):
-            file = read_header(path)
-            if file and file.is_ct and file.text("StudyInstanceUID"):
-                return file
-            if file and file.text("Modality") in ("MR", "PT"):
-                other = other or file
-    return other
+def _glance(folder: Path) -> _Contents:
+    contents = _Contents()
+    try:
+        for paths in walk(folder):
+            contents.add(paths)
+    except InputError:
+        contents.has_damage = True
+    return contents
 
 
-def _names(paths: Sequence[Path]) -> list[str]:
+def _named(paths: Sequence[Path]) -> list[Source]:
     """Each folder's name, with its parents' in front for as long as two collide."""
-    parts = [_name_parts(path) for path in paths]
-    depths = [1] * len(paths)
+    names = [
+        ["_".join(parts[-n:]) for n in range(1, len(parts) + 1)]
+        for parts in map(_name_parts, paths)
+    ]
     while True:
-        names = ["_".join(part[-depth:]) for part, depth in zip(parts, depths, strict=True)]
         # Some file systems do not tell upper from lower case.
-        counts = Counter(name.casefold() for name in names)
-        clashing = [n for n, name in enumerate(names) if counts[name.casefold()] > 1]
+        counts = Counter(options[0].casefold() for options in names)
+        clashing = [n for n, options in enumerate(names) if counts[options[0].casefold()] > 1]
         if not clashing:
-            return names
-        if all(depths[n] >= len(parts[n]) for n in clashing):
+            return [Source(n[0], path, tuple(n[1:])) for n, path in zip(names, paths, strict=True)]
+        if all(len(names[n]) == 1 for n in clashing):
             first, second = (paths[n] for n in clashing[:2])
             raise InputError(f"{first} and {second} would get the same name. Rename one")
         for n in clashing:
-            depths[n] += 1
+            names[n] = names[n][1:] or names[n]
 
 
 def _name_parts(path: Path) -> tuple[str, ...]:

@@ -19,14 +19,30 @@ class Structure:
     notices: tuple[str, ...] = ()
 
 
-def scan_digest(ct: Image) -> str:
-    """The same for one scan in any format, axis order and position, with any air round it."""
-    upright = ct.upright()
-    patient = upright.voxels[bounding_window(upright.voxels > AIR_HU / 2)]
-    digest = hashlib.sha256(repr(patient.shape).encode())
-    for k in range(patient.shape[2]):
-        digest.update(np.rint(np.clip(patient[..., k].T, AIR_HU, 3000)).astype("<i2", order="C"))
-    return digest.hexdigest()
+@dataclass(frozen=True)
+class Fingerprint:
+    """A digest of each slice. Format, axis order, position and the air round it change none."""
+
+    slices: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, ct: Image) -> "Fingerprint":
+        voxels, digests = ct.upright().voxels, set()
+        for k in range(voxels.shape[2]):
+            plane = voxels[..., k : k + 1]
+            if (tissue := plane > AIR_HU / 2).any():
+                hu = np.rint(np.clip(plane[bounding_window(tissue)].T, AIR_HU, 3000))
+                digests.add(hashlib.sha256(hu.astype("<i2", order="C").data).hexdigest()[:16])
+        return cls(tuple(sorted(digests)))
+
+    @property
+    def digest(self) -> str:
+        return joint_digest(self.slices)
+
+    def is_same_scan(self, other: "Fingerprint") -> bool:
+        """Also if one has only some of the other's slices."""
+        shared = len(set(self.slices) & set(other.slices))
+        return 2 * shared > min(len(self.slices), len(other.slices))
 
 
 def volume_digest(volume: Volume) -> str:

@@ -1,6 +1,5 @@
 """Fills the closed contours of one ROI into a mask, and notes all that did not simply fit."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,10 +14,11 @@ from atlasseg.imaging.volumes import Mask
 
 # In slices: how far from a plane a contour may be stored and still be on it.
 _ON_PLANE = 0.2
+_SAME_PLANE_MM = 0.1
 # A contour between the planes stands for a slab no thicker than this, or than a slice.
 _MAX_SLAB_MM = 5.0
-# In pixels.
-_SAME_LOOP = 0.05
+# In pixels. The two sides of the thinnest wall that we draw are further apart than this.
+_SAME_LOOP = 0.29
 
 
 def fill_roi(name: str, contours_mm: Sequence[Floats], stack: Stack, *, xor: bool) -> Structure:
@@ -36,22 +36,37 @@ def fill_roi(name: str, contours_mm: Sequence[Floats], stack: Stack, *, xor: boo
     overlaps = 0 if xor else sum(map(_overlap_partly, layers.values()))
     strays = sum(0 < h < stack.heights[-1] and h not in stack.heights for h in layers)
     lost_cc = _volume_outside_cc(layers, stack.grid)
+    skipped = _skipped_planes(mask, stack)
     notes = {
+        f"{skipped} slices between its first and last are empty": skipped,
         f"{repeats} contours are stored twice; each was used once": repeats,
-        f"contours partly overlap on {overlaps} slices; the overlap counts as outside": overlaps,
+        f"contours partly overlap on {overlaps} slices; what they share is outside": overlaps,
         f"{strays} contour planes lie between the CT's; slices took the nearest": strays,
         f"{lost_cc:.2g} cm³ lies outside the CT and was cut off": lost_cc > 0.005,
     }
     return Structure(name, mask, notices=tuple(note for note, holds in notes.items() if holds))
 
 
+def _skipped_planes(mask: Mask, stack: Stack) -> int:
+    first = round(float(stack.grid.to_index(mask.grid.corners_mm[0])[2]))
+    empty = first + np.flatnonzero(~mask.voxels.any(axis=(0, 1)))
+    return int(np.isin(stack.slices, empty).sum())
+
+
 def _by_height(contours: Sequence[Floats], stack: Stack) -> dict[float, list[Loop]]:
-    layers = defaultdict(list)
-    for points in contours:
-        height = points[:, 2].mean()
-        nearest = stack.heights[np.abs(stack.heights - height).argmin()]
-        on_plane = abs(nearest - height) <= _ON_PLANE
-        layers[float(nearest if on_plane else np.round(height, 2))].append(points[:, :2])
+    """The contours' own planes. Of those near a plane of the CT, the nearest is moved onto it."""
+    layers: dict[float, list[Loop]] = {}
+    current = -np.inf
+    for points in sorted(contours, key=lambda points: points[:, 2].mean()):
+        height = float(points[:, 2].mean())
+        if (height - current) * stack.grid.spacing_mm[2] > _SAME_PLANE_MM:
+            current = height
+        layers.setdefault(current, []).append(points[:, :2])
+    own = np.array(list(layers))
+    for plane in stack.heights:
+        nearest = float(own[np.abs(own - plane).argmin()])
+        if abs(nearest - plane) <= _ON_PLANE and nearest in layers:
+            layers[float(plane)] = layers.pop(nearest)
     return dict(sorted(layers.items()))
 
 
@@ -76,14 +91,18 @@ def _polygons(loops: list[Loop]) -> Array:
 
 
 def _overlap_partly(loops: list[Loop]) -> bool:
-    """Whether two loops share a pixel's area while neither holds the other."""
+    """Whether two loops share a pixel's area while neither holds the other, or nearly cancel."""
     if len(loops) == 1:
         return False
     polygons = _polygons(loops)
-    first, second = polygons[shapely.STRtree(polygons).query(polygons)]
-    shared = shapely.area(shapely.intersection(first, second))
-    smaller = np.minimum(shapely.area(first), shapely.area(second))
-    return bool(((shared > 1) & (shared < smaller - 1)).any())
+    pairs = shapely.STRtree(polygons).query(polygons)
+    both = polygons[pairs[:, pairs[0] < pairs[1]]]
+    shared, (smaller, larger) = (
+        shapely.area(shapely.intersection(*both)),
+        np.sort(shapely.area(both), 0),
+    )
+    wall = (larger - shared) / np.maximum(shapely.length(both).min(axis=0), 1)
+    return bool(((shared > 1) & ((shared < smaller - 1) | (wall < _SAME_LOOP))).any())
 
 
 def _volume_outside_cc(layers: dict[float, list[Loop]], grid: Grid) -> float:

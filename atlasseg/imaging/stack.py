@@ -12,7 +12,7 @@ from atlasseg.imaging.volumes import AIR_HU, Image
 # Scanners round their positions. A plane this close to its regular place is taken to be there.
 _JITTER_MM = 0.11
 # One pair of nearly coincident planes must not multiply the number of slices without limit.
-_MAX_REFINEMENT = 4
+_FINEST_SLICE_MM = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +97,7 @@ class Stack:
 
 def _slice_count(gaps_mm: Floats) -> int:
     """Enough slices that each plane has one of its own; just the missing ones, if that is all."""
-    least_mm = max(gaps_mm.min(), np.median(gaps_mm) / _MAX_REFINEMENT)
+    least_mm = max(gaps_mm.min(), min(float(np.median(gaps_mm)), _FINEST_SLICE_MM))
     steps = np.round(gaps_mm / least_mm)
     if steps.all() and np.abs(gaps_mm - steps * gaps_mm.sum() / steps.sum()).max() <= _JITTER_MM:
         return int(steps.sum()) + 1

@@ -80,7 +80,13 @@ class OutputFolder:
     def is_whole(self, name: str) -> bool:
         """Whether a folder is ours and still has every file that we wrote, edited or not."""
         known = _manifest(self.path / name)
-        return bool(known) and all((self.path / name / file).is_file() for file in known)
+        return bool(known) and all(_has_content(self.path / name / file) for file in known)
+
+    def edited_files(self, name: str) -> list[Path]:
+        """Ours, but changed since."""
+        folder = self.path / name
+        known = {folder / file: sums for file, sums in _manifest(folder).items()}
+        return [path for path in known if _has_content(path) and _checksum(path) not in known[path]]
 
     def foreign_files(self) -> list[str]:
         visible = (f for f in _files(self.path) if not any(p[0] == "." for p in Path(f).parts))
@@ -132,8 +138,14 @@ def _check_ours(folder: Path, names: Iterable[str]) -> None:
     known = _manifest(folder)
     for name in names:
         path = folder / name
-        if os.path.lexists(path) and (name not in known or _checksum(path) not in known[name]):
-            raise _not_ours(path, edited=name in known)
+        if name not in known and os.path.lexists(path):
+            raise _not_ours(path)
+        if _has_content(path) and _checksum(path) not in known[name]:
+            raise _not_ours(path, edited=True)
+
+
+def _has_content(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
 
 
 def _not_ours(path: Path, *, edited: bool = False) -> InputError:

@@ -89,8 +89,9 @@ def _drawn(case: Case, namings: Sequence[Naming], dictionary: Dictionary) -> lis
         else:
             name = safe_name(structure.name, dictionary, taken)
             colour = _OTHER_COLOURS[len(taken) % len(_OTHER_COLOURS)]
+            kind = "EXTERNAL" if name.casefold() in ("body", "external") else ""
             taken.add(name.casefold())
-            drawn.append(Drawn(Organ(name, name, colour, roi_type=""), structure.mask))
+            drawn.append(Drawn(Organ(name, name, colour, roi_type=kind), structure.mask))
     return drawn
 
 

@@ -9,7 +9,7 @@ from atlasseg.anatomy.organs import Dictionary
 from atlasseg.formats.cases import read_case
 from atlasseg.formats.dicom.choice import Choices
 from atlasseg.formats.sources import Source
-from atlasseg.imaging.cases import joint_digest, scan_digest, volume_digest
+from atlasseg.imaging.cases import Fingerprint, joint_digest, volume_digest
 from atlasseg.imaging.volumes import Mask
 from atlasseg.registration.prepare import Prepared, prepare
 from atlasseg.runtime.cluster import Cluster, Pending
@@ -27,7 +27,7 @@ class AtlasEntry:
     name: str
     fault: str = ""
     digest: str = ""
-    scan_digest: str = ""
+    fingerprint: Fingerprint = field(default_factory=Fingerprint)
     patient_id: str = ""
     namings: tuple[Naming, ...] = ()
     notices: tuple[str, ...] = ()
@@ -76,7 +76,7 @@ def read_atlas(source: Source, dictionary: Dictionary, choices: Choices, detail_
         digest=joint_digest(
             volume_digest(case.ct), {o: volume_digest(m) for o, m in masks.items()}
         ),
-        scan_digest=scan_digest(case.ct),
+        fingerprint=Fingerprint.of(case.ct),
         patient_id=case.patient_id,
         namings=tuple(namings),
         notices=(*case.notices, *(f"{s.name!r}: {n}" for _, s in used for n in s.notices)),

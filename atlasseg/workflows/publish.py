@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from atlasseg import __version__
 from atlasseg.formats.cases import Case, write_masks
@@ -17,6 +17,8 @@ from atlasseg.runtime.output import OutputFolder
 
 RESULT = "result.json"
 SUMMARY = "summary.csv"
+_FAILURES = ".atlasseg-failures.json"
+_RESULTS = TypeAdapter(list[CaseResult])
 _COLUMNS = (
     "case", "organ", "status", "volume_cc", "atlas_count", "reasons", "patient_id", "study_date",
     "series_uid", "pipeline",
@@ -78,13 +80,22 @@ def stored_result(output: OutputFolder, name: str) -> CaseResult | None:
 
 
 def write_summary(output: OutputFolder, results: Sequence[CaseResult]) -> None:
-    """Of this run's results and of the other cases that the folder holds."""
-    current = {result.case for result in results}
-    names = (path.name for path in output.path.iterdir() if path.name not in current)
-    earlier = filter(None, (stored_result(output, name) for name in names))
-    rows = (row for r in sorted([*results, *earlier], key=lambda r: r.case) for row in _rows(r))
+    """Of this run's results, and of what earlier runs into the folder made or failed to make."""
+    stored = filter(None, (stored_result(output, path.name) for path in output.path.iterdir()))
+    latest = {result.case: result for result in (*stored, *_earlier_failures(output), *results)}
+    ordered = [latest[name] for name in sorted(latest)]
     with output.files() as staging:
-        write_csv(staging / SUMMARY, _COLUMNS, rows)
+        write_csv(staging / SUMMARY, _COLUMNS, (row for each in ordered for row in _rows(each)))
+        unwritten = [result for result in ordered if not result.inputs_digest]
+        (staging / _FAILURES).write_bytes(_RESULTS.dump_json(unwritten))
+
+
+def _earlier_failures(output: OutputFolder) -> list[CaseResult]:
+    """Cases that could not even be read have no folder to keep their result in."""
+    try:
+        return _RESULTS.validate_json((output.path / _FAILURES).read_bytes())
+    except (OSError, ValidationError):
+        return []
 
 
 def _rows(result: CaseResult) -> list[dict[str, object]]:

@@ -57,7 +57,7 @@ def compare(
         unscored=tuple(name for name in drawn if name not in true and not asked),
         auto_namings=auto_namings,
         reference_namings=true_namings,
-        notices=(*ours.notices, *theirs.notices),
+        notices=(*ours.notices, *theirs.notices, *_swaps(auto, drawn), *_swaps(reference, true)),
     )
 
 
@@ -71,3 +71,13 @@ def _organs(
         if organ.parts and organ.name not in masks and set(organ.parts) <= masks.keys():
             masks[organ.name] = union([masks[part] for part in organ.parts])
     return masks, tuple(namings)
+
+
+def _swaps(path: Path, masks: dict[str, Mask]) -> list[str]:
+    """Contours are scored under the names that they have, so a swap is only pointed out."""
+    pairs = [(name, f"{name[:-1]}R") for name in masks if name.endswith("_L")]
+    return [
+        f"{path}: {left} lies to the right of {right}; the sides may be swapped"
+        for left, right in pairs
+        if right in masks and masks[left].centre_mm()[0] < masks[right].centre_mm()[0]
+    ]

@@ -5,16 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from distributed import KilledWorker
-
 from atlasseg import __version__
 from atlasseg.formats.cases import Case, check_choices, read_case
 from atlasseg.formats.dicom.choice import Choices
-from atlasseg.formats.dicom.rtstruct_writer import check_referable
+from atlasseg.formats.dicom.conformance import check_referable
 from atlasseg.formats.recipes import read_recipe
 from atlasseg.formats.site import Site
 from atlasseg.formats.sources import Source, find_cases
-from atlasseg.imaging.cases import joint_digest, scan_digest, volume_digest
+from atlasseg.imaging.cases import Fingerprint, joint_digest, volume_digest
 from atlasseg.recipe import Recipe
 from atlasseg.registration.prepare import prepare
 from atlasseg.results import CaseResult
@@ -61,7 +59,9 @@ def segment(
     `InputError`, as does an unusable library or option.
     """
     options = options or Options()
-    sources, atlas_sources = find_cases(cases), find_cases([atlases])
+    sources, atlas_sources = find_cases(cases, progress), find_cases([atlases], progress)
+    if new := options.site.new_organs():
+        progress.notice(f"The site file adds these organs: {', '.join(new)}")
     asked = [options.site.dictionary.require(name) for name in options.organs]
     check_choices(options.choices, [*sources, *atlas_sources])
     with output_folder(out, [*cases, atlases]) as output:
@@ -75,7 +75,15 @@ def segment(
                 cluster, atlas_sources, dictionary, options.choices, detail_mm, progress
             )
             plan = plan_organs(asked, dictionary, library)
-            batch = _Batch(cluster, library, plan, options, output, progress)
+            batch = _Batch(
+                cluster,
+                library,
+                plan,
+                options,
+                output,
+                progress,
+                frozenset(s.name for s in sources),
+            )
             results: list[CaseResult] = []
             try:
                 for result in batch.run(sources, lone):
@@ -119,6 +127,7 @@ class _Batch:
     options: Options
     output: OutputFolder
     progress: Progress
+    names: frozenset[str]
 
     def run(self, sources: Sequence[Source], lone: Case | None) -> Iterator[CaseResult]:
         """A few cases are under way at once: the workers never wait, and memory stays flat."""
@@ -129,38 +138,57 @@ class _Batch:
         for rank, source in enumerate(sources):
             try:
                 queue.append(self._start(lone or _read_target(source, self.options.choices), rank))
-            except InputError as error:
+            except Exception as error:
                 if lone:
                     raise
-                queue.append(self._failure(source.name, str(error)))
+                queue.append(self._failure(source.name, error))
             while len(queue) > ahead:
                 yield self._finish(queue.popleft())
         while queue:
             yield self._finish(queue.popleft())
 
     def _start(self, case: Case, rank: int) -> _Running | CaseResult:
-        name, recipe = case.source.name, self.options.recipe
-        digest = self._inputs_digest(case)
+        recipe, scan = self.options.recipe, Fingerprint.of(case.ct)
+        name, digest = self._free_name(case.source, scan), self._inputs_digest(case)
         if (stored := stored_result(self.output, name)) and stored.inputs_digest == digest:
             self.progress.notice(f"{name}: already done with these inputs")
+            for path in self.output.edited_files(name):
+                self.progress.notice(f"{path}: has been changed since, and is left as it is")
             return stored
         self.output.check_replaceable(name)
+        if stored and stored.scan_digest != scan.digest:
+            self.progress.notice(f"{name}: the scan has changed, so its earlier output is replaced")
         result = CaseResult(
             case=name,
+            source=str(case.source.path.resolve()),
+            scan_digest=scan.digest,
             recipe=recipe.model_dump(mode="json"),
             inputs_digest=digest,
             notices=case.notices,
             **identity_of(case).model_dump(),
         )
-        scan = scan_digest(case.ct)
-        entries = self.library.entries
-        itself = {n: "it is this very scan" for n in entries if entries[n].scan_digest == scan}
+        entries = self.library.entries.values()
+        itself = {
+            e.name: "it is this very scan" for e in entries if e.fingerprint.is_same_scan(scan)
+        }
         try:
             target = prepare(case.ct, recipe.registration.detail_mm)
         except InputError as error:
             raise InputError(f"{case.source.path}: {error}") from error
         graph = submit(self.cluster, target, self.library, itself, self.plan, recipe, rank)
         return _Running(case, result, graph)
+
+    def _free_name(self, source: Source, scan: Fingerprint) -> str:
+        """A longer name, if an earlier run gave this one to another scan from somewhere else."""
+        for name in source.name, *(n for n in source.longer_names if n not in self.names):
+            stored = stored_result(self.output, name)
+            if (
+                not stored
+                or stored.scan_digest == scan.digest
+                or stored.source == str(source.path.resolve())
+            ):
+                return name
+        raise InputError(f"{self.output.path / source.name}: is another scan's. Change --out")
 
     def _inputs_digest(self, case: Case) -> str:
         planes = case.series.planes if case.series else ()
@@ -184,8 +212,8 @@ class _Batch:
             name = item.result.case
             try:
                 item = self._publish(item)
-            except (AtlassegError, KilledWorker, MemoryError) as error:
-                item = self._failure(name, str(error) or "out of memory")
+            except Exception as error:
+                item = self._failure(name, error)
         self.progress.advance(_ATLASES, skipped)
         self.progress.advance(_CASES)
         return item
@@ -200,7 +228,9 @@ class _Batch:
             holes = self.options.site.holes
             return write_case(folder, running.case, outcome.organs, result, made, holes)
 
-    def _failure(self, name: str, error: str) -> CaseResult:
+    def _failure(self, name: str, error: Exception) -> CaseResult:
+        """Whatever went wrong with one case, the night's other cases go on."""
+        reason = str(error) if isinstance(error, AtlassegError) else f"unexpected fault: {error!r}"
         stale = stored_result(self.output, name) is not None
         warning = f" ({self.output.path / name} still holds an earlier run's output)" * stale
-        return CaseResult(case=name, error=error + warning)
+        return CaseResult(case=name, error=reason + warning)

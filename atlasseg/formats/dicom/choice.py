@@ -80,11 +80,11 @@ def choose_series(
             f"{folder}: holds no CT series{f', only {kinds}' if kinds else ''}. "
             "Export the planning CT's slices into it"
         )
-    left = [planes for planes in found if any(names_series(c, planes) for c in choices.series)]
-    if not left and drawn_on:
+    if drawn_on:
         with reading(drawn_on.path), lenient():
             uids = {text(item, "SeriesInstanceUID") for item in referenced_series(drawn_on.header)}
-        left = [planes for planes in found if planes[0].file.text("SeriesInstanceUID") in uids]
+        found = [each for each in found if each[0].file.text("SeriesInstanceUID") in uids] or found
+    left = [planes for planes in found if any(names_series(c, planes) for c in choices.series)]
     if len(left := left or found) > 1:
         raise InputError(
             f"{folder}: holds {len(left)} CT series. Choose one with --series and its UID, number, "

@@ -9,7 +9,7 @@ from pydicom import Dataset, uid
 from atlasseg.formats.dicom.files import read_headers
 from atlasseg.formats.dicom.series import Series, assemble, group_planes
 from atlasseg.formats.dicom.writing import decimal, item, new_instance, new_uid, save
-from atlasseg.imaging.cases import scan_digest
+from atlasseg.imaging.cases import volume_digest
 from atlasseg.imaging.grid import Grid, translation
 from atlasseg.imaging.resample import warp
 from atlasseg.imaging.volumes import AIR_HU, Image
@@ -71,7 +71,7 @@ def _shared_attributes(ct: Image, now: datetime) -> Dataset:
     spacing_mm = ct.grid.spacing_mm
     cosines = (ct.grid.affine[:3, :2] / spacing_mm[:2]).T.ravel()
     # From the voxels, so that a library of converted cases does not look like one patient.
-    code = scan_digest(ct)[:10].upper()
+    code = volume_digest(ct)[:10].upper()
     return item(
         PatientName=f"ARTIFICIAL^{code}",
         PatientID=f"ARTIFICIAL-{code}",

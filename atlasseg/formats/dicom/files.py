@@ -1,6 +1,7 @@
 """Finds the DICOM files in a folder, whatever their names, and reads their headers."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,10 @@ CT_CLASSES = (
     uid.LegacyConvertedEnhancedCTImageStorage,
 )
 _DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+_DOCUMENT = re.compile(
+    r"(?i)\.(txt|md|pdf|xml|json|csv|xlsx?|docx?|html?|ini|db|log|png|jpe?g|toml)$"
+)
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 
 
@@ -57,7 +62,7 @@ def lenient() -> Iterator[None]:
 
 def is_hidden(name: str) -> bool:
     """Whether a file or folder belongs to the operating system or the file server."""
-    return name.startswith((".", "@", "$")) or name == "__MACOSX"
+    return name.startswith(".") or name in _SYSTEM_FOLDERS
 
 
 def walk(folder: Path) -> Iterator[list[Path]]:
@@ -77,17 +82,43 @@ def walk(folder: Path) -> Iterator[list[Path]]:
         yield [Path(parent, name) for name in sorted(names) if not is_hidden(name)]
 
 
+def is_document(path: Path) -> bool:
+    """Whether a file is plainly no scan, so that passing it over needs no mention."""
+    return bool(_DOCUMENT.search(path.name))
+
+
 def read_headers(folder: Path) -> list[DicomFile]:
-    headers = (read_header(path) for paths in walk(folder) for path in paths)
-    return [header for header in headers if header]
+    return survey(folder)[0]
+
+
+def survey(folder: Path) -> tuple[list[DicomFile], list[Path]]:
+    """The DICOM files, and the other files that a user might have thought were read."""
+    files, others = [], []
+    for paths in walk(folder):
+        headers = {path: read_header(path) for path in paths}
+        patterns = {_name_pattern(path) for path, file in headers.items() if file and file.is_ct}
+        for path, file in headers.items():
+            if file:
+                files.append(file)
+            elif _name_pattern(path) in patterns:
+                raise InputError(
+                    f"{path}: is named like the slices beside it, but is not DICOM. "
+                    "Export or copy it again, or remove it"
+                )
+            elif not is_document(path):
+                others.append(path)
+    return files, others
+
+
+def _name_pattern(path: Path) -> str:
+    return re.sub(r"(?i)[\da-f]*\d[\da-f]*", "#", path.name)
 
 
 def read_header(path: Path) -> DicomFile | None:
     """None for a stray file. One that should be DICOM and is not may be a slice: a fault."""
     with reading(path), lenient():
         if not _starts_as_dicom(path):
-            named_as_slice = path.suffix[1:].isdigit() or path.name[-1].isdigit()
-            if path.suffix.lower() in _DICOM_SUFFIXES or (named_as_slice and _is_blank(path)):
+            if path.suffix.lower() in _DICOM_SUFFIXES:
                 raise ValueError("it is not DICOM, or is cut short")
             return None
         header = pydicom.dcmread(path, force=True, stop_before_pixels=True, defer_size=4096)
@@ -120,9 +151,3 @@ def _starts_as_dicom(path: Path) -> bool:
         bytes([element, 0]) for element in (0, 1, 2, 5, 8, 0x12, 0x16)
     )
     return start[128:] == b"DICM" or (bare and any(start[4:8]))
-
-
-def _is_blank(path: Path) -> bool:
-    """What a failed copy leaves: nothing, or zeros."""
-    with path.open("rb") as file:
-        return not any(file.read(4096))

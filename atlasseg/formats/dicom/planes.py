@@ -34,6 +34,7 @@ class Plane:
     thickness_mm: float
     slope: float
     intercept: float
+    has_rescale: bool
 
     @property
     def normal(self) -> Floats:
@@ -92,4 +93,5 @@ def _plane(file: DicomFile, frame: int | None, groups: list[Dataset]) -> Plane:
         thickness_mm=float(optional("SliceThickness") or 1),
         slope=float(optional("RescaleSlope") or 1),
         intercept=float(optional("RescaleIntercept") or 0),
+        has_rescale=optional("RescaleIntercept") is not None,
     )

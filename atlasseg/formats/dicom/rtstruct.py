@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -78,6 +78,9 @@ def _rois(dataset: Dataset) -> tuple[Roi, ...]:
     numbers = [int(entry.ROINumber) for entry in entries]
     if len(set(numbers)) < len(numbers):
         raise ValueError("two ROIs have one number, so their contours cannot be told apart")
+    for orphan in sorted(contours.keys() - numbers):
+        entries.append(Dataset())
+        numbers.append(orphan)
     frames = [dataset, *_items(dataset, "ReferencedFrameOfReferenceSequence")]
     default_frame = next(filter(None, (text(item, "FrameOfReferenceUID") for item in frames)), "")
     return tuple(
@@ -153,7 +156,9 @@ def fill_structures(
             structures.append(Structure(roi.name, None))
         else:
             xor = "CLOSEDPLANAR_XOR" in roi.types
-            structures.append(fill_roi(roi.name, roi.contours_mm, series.stack, xor=xor))
+            filled = fill_roi(roi.name, roi.contours_mm, series.stack, xor=xor)
+            mixed = ("its points and open lines are left out",) * bool(roi.types - {*_CLOSED_TYPES})
+            structures.append(replace(filled, notices=filled.notices + mixed))
     return structures
 
 

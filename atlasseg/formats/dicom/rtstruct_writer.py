@@ -6,13 +6,15 @@ from datetime import datetime
 from pathlib import Path
 
 import numpy as np
-from pydicom import Dataset, uid
+from pydicom import Dataset, dcmread, uid
+from pydicom.charset import convert_encodings
 from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
 
 from atlasseg.anatomy.organs import Organ
 from atlasseg.anatomy.spelling import without_accents
-from atlasseg.formats.dicom.files import lenient, text
+from atlasseg.formats.dicom.conformance import check_referable, departures
+from atlasseg.formats.dicom.files import lenient
 from atlasseg.formats.dicom.planes import Plane
 from atlasseg.formats.dicom.rtstruct import check_belongs, fill_structures, read_structure_set
 from atlasseg.formats.dicom.series import IDENTITY, Series
@@ -20,13 +22,10 @@ from atlasseg.formats.dicom.writing import decimal, item, new_instance, new_uid,
 from atlasseg.imaging.drawing import Contour, Holes, draw
 from atlasseg.imaging.resample import resample_mask
 from atlasseg.imaging.volumes import Mask
-from atlasseg.runtime.errors import AtlassegError, InputError
+from atlasseg.runtime.errors import AtlassegError
 
-_IF_PRESENT = ("SpecificCharacterSet", "IssuerOfPatientID", "StudyDescription")
-_REQUIRED = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
+_IF_PRESENT = ("IssuerOfPatientID", "StudyDescription")
 _DETACHED_STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"
-_IHE_MAX_CONTOURS = 100
-_TG263_MAX_NAME = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,19 +44,10 @@ class Provenance:
     algorithm: str = ""
 
 
-def check_referable(series: Series) -> None:
-    for keyword in _REQUIRED:
-        if not series.file.text(keyword):
-            raise InputError(
-                f"{series.file.path}: has no {keyword}, so no structure set can refer to it. "
-                "Export the CT again"
-            )
-
-
 def write_rtstruct(
     path: Path, series: Series, structures: Sequence[Drawn], made: Provenance, holes: Holes
 ) -> list[str]:
-    """Returns notices on where the file is valid DICOM but outside IHE-RO's profile."""
+    """Returns notices on where the file departs from IHE-RO's profile, or inherits a fault."""
     check_referable(series)
     contours = [draw(structure.mask, series.stack, holes) for structure in structures]
     with lenient():
@@ -65,20 +55,15 @@ def write_rtstruct(
         for number, (structure, drawn) in enumerate(zip(structures, contours, strict=True), 1):
             _add_roi(dataset, number, structure, made)
             dataset.ROIContourSequence.append(_roi_contour(number, structure.organ, drawn, series))
+        _copy_identity(series.file.path, dataset)
         save(dataset, path)
     _verify(path, series, structures)
-    return _departures(dataset, series, contours)
+    return departures(dataset, series, contours)
 
 
 def _header(series: Series, made: Provenance) -> Dataset:
     ct, now = series.file.header, datetime.now()
     dataset = new_instance(uid.RTStructureSetStorage, now)
-    dataset.update(item(**{keyword: ct.get(keyword) for keyword in IDENTITY}))
-    dataset.update(item(**{key: ct.get(key) for key in _IF_PRESENT if ct.get(key)}))
-    copied = "".join(text(dataset, keyword) for keyword in IDENTITY + _IF_PRESENT)
-    if "SpecificCharacterSet" not in dataset and not copied.isascii():
-        # The CT declares none and was read as Latin-1, so this keeps every byte as it was.
-        dataset.SpecificCharacterSet = "ISO_IR 100"
     images = [_reference(plane, frame=False) for plane in series.planes]
     referenced = item(
         SeriesInstanceUID=ct.SeriesInstanceUID,
@@ -113,6 +98,24 @@ def _header(series: Series, made: Provenance) -> Dataset:
     return dataset
 
 
+def _copy_identity(path: Path, dataset: Dataset) -> None:
+    """Byte for byte, since a planning system compares these with the CT's. Do this last."""
+    ct = dcmread(path, force=True, stop_before_pixels=True)
+    stored = {key: ct.get_item(key, keep_deferred=True) for key in (*IDENTITY, *_IF_PRESENT)}
+    raw = [each for each in stored.values() if isinstance(each, RawDataElement) and each.value]
+    dataset.update(item(**dict.fromkeys(IDENTITY)))
+    if declared := ct.get("SpecificCharacterSet"):
+        dataset.SpecificCharacterSet = declared
+    elif not all(bytes(each.value or b"").isascii() for each in raw):
+        dataset.SpecificCharacterSet = "ISO_IR 100"
+    for element in raw:
+        dataset[element.tag] = element
+    declared = dataset.get("SpecificCharacterSet")
+    dataset.set_original_encoding(
+        True, True, convert_encodings(declared) if declared else "iso8859"
+    )
+
+
 def _reference(plane: Plane, *, frame: bool) -> Dataset:
     reference = item(
         ReferencedSOPClassUID=plane.file.sop_class,
@@ -127,7 +130,9 @@ def _add_roi(dataset: Dataset, number: int, structure: Drawn, made: Provenance) 
     organ = structure.organ
     entry = item(
         ROINumber=number,
-        ReferencedFrameOfReferenceUID=dataset.FrameOfReferenceUID,
+        ReferencedFrameOfReferenceUID=dataset.ReferencedFrameOfReferenceSequence[
+            0
+        ].FrameOfReferenceUID,
         ROIName=organ.roi_name,
         ROIGenerationAlgorithm="AUTOMATIC" if made.algorithm else None,
     )
@@ -200,24 +205,3 @@ def _same_on_planes(found: Mask | None, drawn: Mask, series: Series) -> bool:
     if found:
         differs ^= resample_mask(found, grid).voxels
     return not differs[..., series.stack.slices].any()
-
-
-def _departures(dataset: Dataset, series: Series, contours: list[list[Contour]]) -> list[str]:
-    planes = [contour.plane for drawn in contours for contour in drawn]
-    character_set = text(dataset, "SpecificCharacterSet")
-    rules = {
-        "the CT's slices are not axial": np.abs(series.planes[0].normal[:2]).max() > 1e-3,
-        "the CT is a multi-frame image": series.file.sop_class != uid.CTImageStorage,
-        f"the CT's character set is {character_set}": character_set not in ("", "ISO_IR 100"),
-        f"a slice has over {_IHE_MAX_CONTOURS} contours": np.bincount([0, *planes]).max()
-        > _IHE_MAX_CONTOURS,
-    }
-    notices = [
-        f"the RTSTRUCT is valid DICOM but outside IHE-RO's basic profile: {reason}"
-        for reason, broken in rules.items()
-        if broken
-    ]
-    names = [roi.ROIName for roi in dataset.StructureSetROISequence]
-    if long := [name for name in names if len(name) > _TG263_MAX_NAME]:
-        notices.append(f"some systems cut ROI names to 16 characters: {', '.join(long)}")
-    return notices

@@ -1,0 +1,66 @@
+"""Where a CT keeps a structure set on it from being valid, or from meeting IHE-RO's profile."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from pydicom import Dataset, config, uid
+from pydicom.charset import python_encoding
+from pydicom.datadict import dictionary_VR
+from pydicom.valuerep import validate_value
+
+from atlasseg.formats.dicom.series import Series
+from atlasseg.imaging.drawing import Contour
+from atlasseg.runtime.errors import InputError
+
+_REQUIRED = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
+_IHE_MAX_CONTOURS = 100
+_IHE_Z_MM = 0.01
+_TG263_MAX_NAME = 16
+
+
+def check_referable(series: Series) -> None:
+    images = {(plane.file.text("SOPInstanceUID"), plane.frame) for plane in series.planes}
+    faults = [f"has no {keyword}" for keyword in _REQUIRED if not series.file.text(keyword)]
+    faults += ["has the SOPInstanceUID of other slices"] * (len(images) < len(series.planes))
+    if faults:
+        raise InputError(
+            f"{series.file.path}: {faults[0]}, so no structure set can refer to it. "
+            "Export the CT again"
+        )
+
+
+def departures(dataset: Dataset, series: Series, contours: Sequence[list[Contour]]) -> list[str]:
+    planes = [contour.plane for drawn in contours for contour in drawn]
+    first, character_set = series.planes[0], series.file.text("SpecificCharacterSet")
+    rules = {
+        "the CT's slices are not axial": np.abs(first.steps_mm[:, 2]) @ first.shape > _IHE_Z_MM,
+        "the CT is a multi-frame image": series.file.sop_class != uid.CTImageStorage,
+        f"the CT's character set is {character_set}": character_set not in ("", "ISO_IR 100"),
+        f"a slice has over {_IHE_MAX_CONTOURS} contours": np.bincount(planes, minlength=1).max()
+        > _IHE_MAX_CONTOURS,
+    }
+    notices = [f"the RTSTRUCT is outside IHE-RO's profile: {why}" for why in rules if rules[why]]
+    if invalid := _invalid_values(series):
+        notices.append(f"the RTSTRUCT repeats the CT's {', '.join(invalid)}, which DICOM forbids")
+    names = [roi.ROIName for roi in dataset.StructureSetROISequence]
+    if long := [name for name in names if len(name) > _TG263_MAX_NAME]:
+        notices.append(f"some systems cut ROI names to 16 characters: {', '.join(long)}")
+    return notices
+
+
+def _invalid_values(series: Series) -> list[str]:
+    identity = series.patient_and_study()
+    invalid = [key for key, value in identity.items() if not _is_valid(key, value)]
+    declared = np.atleast_1d(series.file.header.get("SpecificCharacterSet") or "")
+    if not set(declared) <= python_encoding.keys() - {"ISO_IR 6"}:
+        invalid.append("SpecificCharacterSet")
+    return invalid
+
+
+def _is_valid(keyword: str, value: str) -> bool:
+    try:
+        validate_value(dictionary_VR(keyword), value, config.RAISE)
+    except ValueError:
+        return False
+    undecodable = "\N{REPLACEMENT CHARACTER}" in value
+    return not undecodable and (keyword != "PatientSex" or value in ("", "M", "F", "O"))
