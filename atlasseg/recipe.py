@@ -1,11 +1,13 @@
 """A recipe: every setting that decides a contour."""
 
-from atlasseg.fusion.settings import FusionSettings
-from atlasseg.registration.settings import RegistrationSettings
+from atlasseg.fusion.settings import FusionSettings, TubeSettings
+from atlasseg.registration.settings import AllAtlases, RegistrationSettings, SelectionSettings
 from atlasseg.runtime.settings import Settings
 
 
 class Recipe(Settings):
     name: str
     registration: RegistrationSettings
+    selection: SelectionSettings = AllAtlases()
     fusion: FusionSettings
+    tubes: TubeSettings = TubeSettings()

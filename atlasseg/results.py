@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 from atlasseg import __version__
 
 Status: TypeAlias = Literal["ok", "review", "failed"]
+NOT_SELECTED = "other atlases are more like the scan"
 WORST_FIRST: tuple[Status, ...] = ("failed", "review", "ok")
 
 
@@ -61,3 +62,7 @@ class CaseResult(Identity):
     @property
     def failed(self) -> bool:
         return bool(self.error)
+
+    def dropped_atlases(self) -> dict[str, str]:
+        """Those left out for a fault, each with the reason."""
+        return {n: a.reason for n, a in self.atlases.items() if a.reason not in ("", NOT_SELECTED)}

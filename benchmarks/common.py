@@ -18,6 +18,28 @@ ONE_THREAD = os.environ | dict.fromkeys(
 )
 
 
+def halves(library: Path) -> tuple[list[str], list[str]]:
+    """Every other patient in name order: half A for tuning, and half B for confirming."""
+    names = sorted(path.name for path in library.glob("pt_*"))
+    return names[::2], names[1::2]
+
+
+def panel(library: Path) -> list[str]:
+    """The first 20 patients of half B that have all five organs."""
+    return [name for name in halves(library)[1] if len(masks_in(library / name)) == len(ORGANS)][
+        :20
+    ]
+
+
+def linked(folder: Path, library: Path, names: Iterable[str]) -> Path:
+    """A batch of some of the library's cases."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        if not (folder / name).exists():
+            (folder / name).symlink_to((library / name).resolve())
+    return folder
+
+
 def masks_in(case: Path) -> dict[str, Mask]:
     return {s.name: s.mask for s in read_mask_files(case, ORGANS.__contains__) if s.mask}
 

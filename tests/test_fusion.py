@@ -9,7 +9,7 @@ from atlasseg.fusion.fuse import fuse
 from atlasseg.fusion.poll import Voter, fusion_grid, poll
 from atlasseg.fusion.settings import Staple, Steps, Vote
 from atlasseg.imaging.grid import Grid
-from atlasseg.imaging.local_statistics import local_correlation
+from atlasseg.imaging.local_statistics import local_moments
 from atlasseg.imaging.transforms import IDENTITY, Deformation, lattice_over
 from atlasseg.imaging.volumes import Image, Mask
 
@@ -27,7 +27,7 @@ def ballot_of(labels, similarity=None):
 
 
 def fused(ballot, settings):
-    return fuse(ballot, settings).probability.voxels >= 0.5
+    return fuse(ballot, settings).support.voxels >= 0.5
 
 
 def raters(error_rates, shape=(20, 20, 20)):
@@ -44,7 +44,9 @@ def test_the_reference_settings_match_niftyseg_at_every_voxel(data, name, settin
     target = Image(Grid.from_spacing(load("target").shape, 1), load("target"))
     everywhere = Mask(target.grid, np.ones(target.grid.shape, bool))
     similarity = [
-        local_correlation(target, Image(target.grid, atlas), everywhere, np.full(3, 1.5)).voxels
+        local_moments(target, Image(target.grid, atlas), everywhere, np.full(3, 1.5))
+        .correlation()
+        .voxels
         for atlas in np.moveaxis(load("atlases"), 3, 0)
     ]
     ballot = ballot_of(np.moveaxis(load("labels"), 3, 0), similarity)
@@ -108,9 +110,9 @@ def test_counts_do_not_stall_on_a_whole_scan():
     marks = np.zeros((3, 512, 512, 70), np.uint8)
     marks[0], marks[1, :256], marks[2, 256:500] = FULL, FULL, FULL
     ballot = Ballot(Grid.from_spacing(marks.shape[1:], 1), marks)
-    whole = fuse(ballot, Staple()).probability.voxels[:, 0, 0]
+    whole = fuse(ballot, Staple()).support.voxels[:, 0, 0]
     line = Ballot(Grid.from_spacing((512, 8, 8), 1), marks[:, :, :8, :8])
-    assert whole == pytest.approx(fuse(line, Staple()).probability.voxels[:, 0, 0], abs=1e-3)
+    assert whole == pytest.approx(fuse(line, Staple()).support.voxels[:, 0, 0], abs=1e-3)
 
 
 def test_an_atlas_abstains_beyond_its_scan():
@@ -123,6 +125,6 @@ def test_an_atlas_abstains_beyond_its_scan():
     short = long.cropped((slice(0, 10), slice(0, 10), slice(0, 8)))
     voters = [Voter(m.trimmed(), m.grid, m.softened(), still) for m in (short, short, long)]
     grid = fusion_grid(voters, scan)
-    ballot = Ballot(grid, poll(voters, grid))
+    ballot = poll(voters, grid)
     assert ballot.turnout()[0, 0].tolist() == [3] * 8 + [1] * 12
     assert fused(ballot, Vote()).sum() == rod.sum()

@@ -7,7 +7,7 @@ from support import random_grid, reordered, same_region, smooth_noise
 
 from atlasseg.imaging.cases import Fingerprint
 from atlasseg.imaging.grid import Grid
-from atlasseg.imaging.local_statistics import local_correlation
+from atlasseg.imaging.local_statistics import local_moments
 from atlasseg.imaging.resample import resample, resample_mask, rescale, sample, warp_mask
 from atlasseg.imaging.transforms import IDENTITY, Affine, Deformation, lattice_over
 from atlasseg.imaging.volumes import Image, Mask
@@ -112,5 +112,8 @@ def test_local_correlation_is_weighted_pearson_over_valid_voxels():
     valid = Mask(grid, random.random(grid.shape) < 0.8)
     weights = np.exp(-((np.indices(grid.shape) - 4) ** 2).sum(axis=0) / (2 * 1.5**2)) * valid.voxels
     cov = np.cov(a.voxels.ravel(), b.voxels.ravel(), aweights=weights.ravel())
-    ours = local_correlation(a, b, valid, np.full(3, 3.0)).voxels[4, 4, 4]
+    moments = local_moments(a, b, valid, np.full(3, 3.0))
+    squares = np.average((a.voxels - b.voxels) ** 2, weights=weights)
+    assert moments.squared_difference().voxels[4, 4, 4] == pytest.approx(squares, rel=1e-4)
+    ours = moments.correlation().voxels[4, 4, 4]
     assert ours == pytest.approx(cov[0, 1] / np.sqrt(cov[0, 0] * cov[1, 1]), abs=1e-5)

@@ -16,7 +16,7 @@ def test_a_recipe_comes_back_from_the_form_that_results_store(name):
 def test_the_papers_settings_follow_the_scan_at_hand():
     recipe, voxel_mm = read_recipe("steps-2015"), np.array([0.98, 0.98, 2.5])
     assert recipe.registration.spline[-1].node_spacing.mm(voxel_mm) == pytest.approx(5 * voxel_mm)
-    assert (recipe.fusion.method, recipe.fusion.top, recipe.fusion.contrast) == ("steps", 7, "hu")
+    assert (recipe.fusion.method, recipe.fusion.top, recipe.fusion.ranking) == ("steps", 7, "lncc")
 
 
 def test_a_recipe_takes_the_tables_that_it_lacks_from_its_base(tmp_path):

@@ -15,7 +15,10 @@ _SIDES: dict[str, Side] = {"_L": "left", "_R": "right"}
 
 @dataclass(frozen=True)
 class Organ:
-    """`name` names files and results. `roi_name` is what the planning system shows."""
+    """`name` names files and results. `roi_name` is what the planning system shows.
+
+    A `tube` runs down the neck to wherever its contour was stopped, and `joins` an organ above it.
+    """
 
     name: str
     roi_name: str
@@ -24,6 +27,8 @@ class Organ:
     aliases: tuple[str, ...] = ()
     roi_type: str = "ORGAN"
     parts: tuple[str, ...] = ()
+    tube: bool = False
+    joins: str | None = None
 
     @property
     def side(self) -> Side | None:
@@ -78,7 +83,15 @@ def standard_dictionary() -> Dictionary:
     """The TG-263 organs of the head and neck."""
     table = tomllib.loads(files(__package__).joinpath("organs.toml").read_text(encoding="utf-8"))
     organs = [
-        Organ(name, name, entry["colour"], entry.get("fma"), tuple(entry["aliases"]))
+        Organ(
+            name,
+            name,
+            entry["colour"],
+            entry.get("fma"),
+            tuple(entry["aliases"]),
+            tube=entry.get("tube", False),
+            joins=entry.get("joins"),
+        )
         for name, entry in table["single"].items()
     ]
     for stem, entry in table["paired"].items():

@@ -69,19 +69,9 @@ def segment(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Contour one case or many."""
-    from atlasseg.formats.dicom.choice import Choices
-    from atlasseg.formats.recipes import read_recipe
-    from atlasseg.formats.site import read_site
-    from atlasseg.runtime.cluster import Compute
-    from atlasseg.workflows.segment import Options, segment
+    from atlasseg.workflows.segment import segment
 
-    chosen = Options(
-        read_recipe(pipeline),
-        tuple(organ or ()),
-        read_site(site),
-        Choices(tuple(series or ()), tuple(structure_set or ())),
-        Compute(workers, scheduler),
-    )
+    chosen = options.gathered(pipeline, organ, site, series, structure_set, workers, scheduler)
     with shown_progress() as progress:
         results = segment(cases, atlases, out, chosen, progress, printing.print_result)
     failed = [result.case for result in results if result.failed]
@@ -114,6 +104,32 @@ def score(
         print(printing.scores_as_json(comparison, tolerance_mm))
     else:
         printing.print_scores(comparison, tolerance_mm)
+
+
+@app.command()
+def validate(
+    library: Annotated[Path, typer.Argument(metavar="LIB", help="A folder of contoured cases.")],
+    out: options.Out,
+    pipeline: options.Pipelines = None,
+    target: Annotated[list[str] | None, typer.Option(help="Only this case. Repeatable.")] = None,
+    organ: options.Organs = None,
+    site: options.SiteFile = None,
+    series: options.Series = None,
+    structure_set: options.StructureSets = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Contour each patient of a library from the others, and report the scores."""
+    from atlasseg.formats.recipes import read_recipe
+    from atlasseg.workflows.validate import validate
+
+    chosen = options.gathered("default", organ, site, series, structure_set, workers, scheduler)
+    recipes = [read_recipe(name) for name in pipeline or ()]
+    with shown_progress() as progress:
+        results = validate(library, out, recipes, target or (), chosen, progress)
+    printing.print_validation(results)
+    say(f"\nScores: {out / 'scores.csv'}\nReport: {out / 'report.html'}")
+    raise typer.Exit(SOME_CASE_FAILED * any(result.error for result in results))
 
 
 class Form(StrEnum):

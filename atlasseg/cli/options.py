@@ -1,9 +1,12 @@
 """The options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 from typer import Option
+
+if TYPE_CHECKING:
+    from atlasseg.workflows.options import Options
 
 Out: TypeAlias = Annotated[Path, Option("--out", metavar="DIR", help="The folder to write to.")]
 Atlases: TypeAlias = Annotated[
@@ -11,6 +14,9 @@ Atlases: TypeAlias = Annotated[
 ]
 Pipeline: TypeAlias = Annotated[
     str, Option("--pipeline", metavar="NAME|FILE", help="A built-in recipe, or a TOML file.")
+]
+Pipelines: TypeAlias = Annotated[
+    list[str] | None, Option("--pipeline", metavar="NAME|FILE", help="A recipe. Repeatable.")
 ]
 Organs: TypeAlias = Annotated[
     list[str] | None, Option("--organ", metavar="NAME", help="Only this organ. Repeatable.")
@@ -35,3 +41,23 @@ Workers: TypeAlias = Annotated[
 Scheduler: TypeAlias = Annotated[
     str | None, Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 ]
+
+
+def gathered(
+    pipeline: str,
+    organs: Organs,
+    site: SiteFile,
+    series: Series,
+    structure_sets: StructureSets,
+    workers: Workers,
+    scheduler: Scheduler,
+) -> "Options":
+    from atlasseg.formats.dicom.choice import Choices
+    from atlasseg.formats.recipes import read_recipe
+    from atlasseg.formats.site import read_site
+    from atlasseg.runtime.cluster import Compute
+    from atlasseg.workflows.options import Options
+
+    choices = Choices(tuple(series or ()), tuple(structure_sets or ()))
+    compute = Compute(workers, scheduler)
+    return Options(read_recipe(pipeline), tuple(organs or ()), read_site(site), choices, compute)

@@ -13,6 +13,7 @@ from atlasseg.cli.terminal import console, printable, say, warn
 from atlasseg.results import CaseResult
 
 if TYPE_CHECKING:
+    from atlasseg.quality.validation import CaseScores
     from atlasseg.workflows.convert import Converted
     from atlasseg.workflows.score import Comparison
 
@@ -48,9 +49,9 @@ def print_result(result: CaseResult) -> None:
         )
     for notice in result.notices:
         say(f"Note: {notice}")
-    for name, atlas in result.atlases.items():
-        if not atlas.used and not result.failed:
-            say(f"Atlas {name} was left out: {atlas.reason}")
+    if not result.failed:
+        for name, reason in result.dropped_atlases().items():
+            say(f"Atlas {name} was left out: {reason}")
 
 
 def print_converted(converted: "Converted") -> None:
@@ -76,6 +77,36 @@ def print_scores(comparison: "Comparison", tolerance_mm: float) -> None:
     )
     if comparison.unscored:
         say(f"Not in the reference, so not scored: {', '.join(comparison.unscored)}")
+
+
+def print_validation(results: Sequence["CaseScores"]) -> None:
+    from atlasseg.quality.summaries import summaries, tabulated
+
+    rows = (
+        (
+            row.organ,
+            row.pipeline,
+            str(row.cases),
+            str(row.missed),
+            f"{row.dice.value:.3f}",
+            f"{row.hd95_mm.value:.1f}",
+            f"{row.volume_ratio.value:.2f}",
+        )
+        for row in summaries(tabulated(results))
+    )
+    columns = (
+        "Organ",
+        "Recipe",
+        "Cases",
+        "Missed",
+        "Mean Dice",
+        "Median HD95 mm",
+        "Median volume ratio",
+    )
+    print_table(columns, rows)
+    for result in results:
+        if result.error:
+            warn(f"{result.case} failed with {result.pipeline}: {result.error}")
 
 
 def print_namings(comparison: "Comparison") -> None:

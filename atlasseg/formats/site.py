@@ -43,6 +43,7 @@ class _OrganTable(Settings):
     colour: Annotated[str, BeforeValidator(_colour)] | None = None
     type: Literal["ORGAN", "AVOIDANCE", "CONTROL", "CAVITY", "EXTERNAL"] | None = None
     fma: Annotated[int, Field(gt=0)] | None = None
+    tube: bool | None = None
     aliases: tuple[str, ...] = ()
     union: tuple[str, ...] = ()
 
@@ -115,6 +116,7 @@ def _customised(organ: Organ, table: _OrganTable, claimed: set[Spelling]) -> Org
         fma=table.fma or (None if table.union else organ.fma),
         aliases=kept + table.aliases,
         parts=table.union,
+        tube=organ.tube if table.tube is None else table.tube,
     )
 
 

@@ -29,7 +29,7 @@ def validated(table: dict[str, Any], kind: type[_S], source: object) -> _S:
 def _explain(fault: ErrorDetails) -> str:
     key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in fault["loc"])
     # pydantic puts the chosen method in the path, where the file has no such table.
-    key = re.sub(r"^fusion\.\w+\.", "fusion.", key)
+    key = re.sub(r"^(fusion|selection)\.\w+\.", r"\1.", key)
     if fault["type"] == "extra_forbidden":
         return f"unknown key {key}"
     if fault["type"] == "missing":

@@ -1,7 +1,7 @@
 """What the atlases say of one organ, and which of them are heard at each voxel."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,6 +31,11 @@ class Ballot:
     marks: Array
     similarity: Sequence[Image] = ()
 
+    def from_slice(self, first: int) -> "Ballot":
+        width, depth, height = self.grid.shape
+        grid = self.grid.cropped((slice(0, width), slice(0, depth), slice(first, height)))
+        return replace(self, grid=grid, marks=self.marks[..., first:])
+
     def turnout(self) -> Ints:
         """How many atlases do not abstain at each voxel."""
         count = np.zeros(self.grid.shape, np.int32)
@@ -48,44 +53,53 @@ class Ballot:
 
 @dataclass(frozen=True, eq=False)
 class Panel:
-    """The atlases heard at some voxels and their marks, both with shape (seats, voxels)."""
+    """The atlases heard at some voxels, their marks and their weights; all (seats, voxels)."""
 
     atlases: Ints
     marks: Array
-
-    @property
-    def heard(self) -> Bools:
-        return np.asarray(self.marks != ABSTAIN)
+    weights: Floats
 
     def at(self, voxels: Bools) -> "Panel":
-        return Panel(self.atlases[:, voxels], self.marks[:, voxels])
+        return Panel(self.atlases[:, voxels], self.marks[:, voxels], self.weights[:, voxels])
 
     def hardened(self) -> "Panel":
         """Each mark rounded to all or nothing."""
         rounded = np.uint8(FULL) * (self.marks >= FULL // 2)
-        return Panel(self.atlases, np.where(self.heard, rounded, self.marks))
+        return replace(self, marks=np.where(self.marks == ABSTAIN, self.marks, rounded))
 
     def mean_share(self) -> Floats:
-        heard = self.heard
-        return np.asarray(self.marks.sum(axis=0, where=heard) / FULL / heard.sum(axis=0))
+        """Exactly 0 or 1 where the panel is of one mind."""
+        ayes, noes = np.zeros((2, self.marks.shape[1]))
+        for marks, weights in zip(self.marks, self.weights, strict=True):
+            heard = weights * (marks != ABSTAIN)
+            ayes += heard * marks
+            noes += heard * (FULL - marks)
+        return np.asarray(ayes / (ayes + noes))
 
 
 def whole_panel(ballot: Ballot, voxels: Bools) -> Panel:
     """Every atlas, at each of the voxels."""
     marks = ballot.marks[:, voxels]
-    return Panel(np.indices(marks.shape, np.int16)[0], marks)
+    atlases = np.broadcast_to(np.arange(len(marks), dtype=np.int16)[:, None], marks.shape)
+    return Panel(atlases, marks, np.broadcast_to(np.float32(1), marks.shape))
 
 
-def ranked_panel(ballot: Ballot, voxels: Bools, top: int) -> Panel:
-    """At each of the voxels, the `top` atlases most like the target. The earlier one wins a tie."""
+def ranked_panel(ballot: Ballot, voxels: Bools, top: int, weighting: float = 0.0) -> Panel:
+    """At each of the voxels, the `top` atlases most like the target. The earlier one wins a tie.
+
+    Weights are the similarity to the power `weighting`, and average 1 over the seats that vote.
+    """
     marks = ballot.marks[:, voxels]
-    grid = ballot.similarity[0].grid
-    indices = grid.to_index(Mask(ballot.grid, voxels).points_mm()).T
+    indices = ballot.similarity[0].grid.to_index(Mask(ballot.grid, voxels).points_mm()).T
     atlases = np.empty((min(top, len(marks)), marks.shape[1]), np.int16)
+    weights = np.empty(atlases.shape, np.float32)
     for start in range(0, marks.shape[1], _CHUNK_VOXELS):
         chunk = slice(start, start + _CHUNK_VOXELS)
         points = np.ascontiguousarray(indices[:, chunk], np.float32)
         scores = np.maximum([sample(image, points) for image in ballot.similarity], 0)
         scores[marks[:, chunk] == ABSTAIN] = -1
         atlases[:, chunk] = np.argsort(-scores, axis=0, kind="stable")[:top]
-    return Panel(atlases, np.take_along_axis(marks, atlases, axis=0))
+        seated = np.take_along_axis(scores, atlases[:, chunk], axis=0)
+        raised = (seated >= 0) * np.maximum(seated, 1e-3) ** weighting
+        weights[:, chunk] = raised * (seated >= 0).sum(axis=0) / raised.sum(axis=0)
+    return Panel(atlases, np.take_along_axis(marks, atlases, axis=0), weights)

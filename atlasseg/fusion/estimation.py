@@ -26,28 +26,31 @@ _SAYS[ABSTAIN] = 0
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    probability: Floats
+    log_odds: Floats
     converged: bool
 
 
 def estimate(panel: Panel, prior: Callable[[Floats | None], Floats | float]) -> Estimate:
-    """The chance of organ at each voxel. `prior` gives log odds from the last pass's chances."""
+    """The odds of organ at each voxel. `prior` gives log odds from the last pass's chances."""
     count = int(panel.atlases.max()) + 1
     # One index into a table of (atlas, mark) serves both steps.
     codes = panel.atlases.astype(np.int32) * len(_SAYS) + panel.marks
+    seats, size = list(zip(codes, panel.weights, strict=True)), count * len(_SAYS)
     confusion = np.tile(np.where(np.eye(2), _FIRST_TRUST, 1 - _FIRST_TRUST), (count, 1, 1))
-    seen = sum(np.bincount(seat, minlength=count * len(_SAYS)) for seat in codes)
-    probability: Floats | None = None
+    seen = sum(np.bincount(code, weight, size) for code, weight in seats)
+    chance: Floats | None = None
     trust = 0.0
     for passes in range(1, _MAX_PASSES + 1):
         evidence = (np.log(confusion[:, 1] / confusion[:, 0]) @ _SAYS.T).ravel()
-        probability = np.asarray(expit(sum(evidence[seat] for seat in codes) + prior(probability)))
-        organ = sum(np.bincount(seat, probability, evidence.size) for seat in codes)
+        log_odds = np.asarray(
+            sum(weight * evidence[code] for code, weight in seats) + prior(chance)
+        )
+        chance = np.asarray(expit(log_odds))
+        organ = sum(np.bincount(code, weight * chance, size) for code, weight in seats)
         tally = np.stack([np.maximum(seen - organ, 0), organ]).reshape(2, count, -1) @ _SAYS
         confusion = tally.swapaxes(0, 1) + _PSEUDOCOUNT
         confusion /= confusion.sum(axis=2, keepdims=True)
         previous, trust = trust, float(np.trace(confusion, axis1=1, axis2=2).mean())
         if passes >= _MIN_PASSES and abs(trust - previous) <= _TOLERANCE * previous:
-            return Estimate(probability, converged=True)
-    assert probability is not None
-    return Estimate(probability, converged=False)
+            return Estimate(log_odds, converged=True)
+    return Estimate(log_odds, converged=False)

@@ -1,12 +1,13 @@
-"""Turns a ballot into the chance that each voxel is organ. A chance of one half is organ."""
+"""Turns a ballot into the support for an organ at each voxel. A tie is organ."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
-from scipy.special import logit
+from scipy.special import expit, logit
 
-from atlasseg.fusion.ballot import Ballot, Panel, ranked_panel, whole_panel
+from atlasseg.fusion.ballot import ABSTAIN, FULL, Ballot, Panel, ranked_panel, whole_panel
 from atlasseg.fusion.estimation import estimate
 from atlasseg.fusion.settings import Staple, Steps, Vote
 from atlasseg.imaging.arrays import Bools, Floats
@@ -14,47 +15,90 @@ from atlasseg.imaging.volumes import Image
 
 # No prior is so sure that the panel cannot overrule it.
 _PRIOR_FLOOR = 0.01
+_SMOOTHING_MM = 1.8
+_SMOOTHING_SHARE = 0.06
 _FACES = ndimage.generate_binary_structure(3, 1).astype(np.float32)
 _FACES[1, 1, 1] = 0
 
 
 @dataclass(frozen=True, eq=False)
 class Fusion:
-    probability: Image
+    """`support` runs from 0 to 1, and half or more is organ. `vote` is the atlases' plain mean."""
+
+    support: Image
+    vote: Image
     converged: bool = True
 
 
 def fuse(ballot: Ballot, settings: Vote | Staple | Steps) -> Fusion:
-    vote = ballot.mean_share()
-    split = (vote > 0) & (vote < 1)
+    vote = Image(ballot.grid, ballot.mean_share())
+    split = (vote.voxels > 0) & (vote.voxels < 1)
     if isinstance(settings, Vote) or not split.any():
-        return Fusion(Image(ballot.grid, vote))
+        return Fusion(vote, vote)
     panel = _panel(ballot, split, settings)
-    chance = vote.copy()
-    chance[split] = panel.mean_share()
+    support = vote.voxels.copy()
+    support[split] = panel.mean_share()
     # Where the panel is of one mind, that settles it, and the voxel says nothing of its members.
-    disputed = (chance > 0) & (chance < 1)
+    disputed = (support > 0) & (support < 1)
     if not disputed.any():
-        return Fusion(Image(ballot.grid, chance))
-    prior = np.clip(vote[disputed], _PRIOR_FLOOR, 1 - _PRIOR_FLOOR)
-    odds = logit(prior.astype(np.float64)) if settings.prior == "vote" else 0.0
-
-    def prior_odds(last: Floats | None) -> Floats | float:
-        if last is None or not settings.mrf:
-            return odds
-        return odds + settings.mrf * _neighbours_lead(chance, disputed, last)
-
-    result = estimate(panel.at(disputed[split]), prior_odds)
-    chance[disputed] = result.probability
-    return Fusion(Image(ballot.grid, chance), result.converged)
+        return Fusion(Image(ballot.grid, support), vote)
+    result = estimate(panel.at(disputed[split]), _prior(vote.voxels, support, disputed, settings))
+    if settings.cut == "half":
+        support[disputed] = expit(result.log_odds)
+        return Fusion(Image(ballot.grid, support), vote, result.converged)
+    voxels = support.sum(dtype=float) * _median_over_mean(ballot, support)
+    # Odds multiply over the seats. Their mean keeps a slope across the edge to cut anywhere on.
+    support[disputed] = expit(2 * result.log_odds / len(panel.marks))
+    return Fusion(_with_volume(Image(ballot.grid, support), voxels), vote, result.converged)
 
 
 def _panel(ballot: Ballot, voxels: Bools, settings: Staple | Steps) -> Panel:
     if isinstance(settings, Steps):
-        panel = ranked_panel(ballot, voxels, settings.top)
+        panel = ranked_panel(ballot, voxels, settings.top, settings.weighting)
     else:
         panel = whole_panel(ballot, voxels)
     return panel if settings.soft_labels else panel.hardened()
+
+
+def _prior(
+    vote: Floats, settled: Floats, disputed: Bools, settings: Staple | Steps
+) -> Callable[[Floats | None], Floats | float]:
+    chance = np.clip(vote[disputed], _PRIOR_FLOOR, 1 - _PRIOR_FLOOR).astype(np.float64)
+    odds = logit(chance) if settings.prior == "vote" else 0.0
+
+    def log_odds(last: Floats | None) -> Floats | float:
+        if last is None or not settings.mrf:
+            return odds
+        return odds + settings.mrf * _neighbours_lead(settled, disputed, last)
+
+    return log_odds
+
+
+def _median_over_mean(ballot: Ballot, share: Floats) -> float:
+    """Of the atlases' volumes. A few generous contours swell a vote, but not the median."""
+    volumes = [
+        np.where(each == ABSTAIN, share * FULL, each).sum(dtype=float) for each in ballot.marks
+    ]
+    return float(np.median(volumes) / np.mean(volumes))
+
+
+def _with_volume(support: Image, voxels: float) -> Image:
+    """The support, smoothed and then bent so that this many voxels have a half or more.
+
+    EM puts the edge in the middle of the disputed band, which swells a convex organ, and a vote
+    shrinks it. The odds still rank the voxels well, so they give the shape and the vote the size.
+    """
+    if (count := min(round(voxels), support.voxels.size)) < 1:
+        return Image(support.grid, np.zeros_like(support.voxels))
+    # A lens or a nerve is smoothed less, in proportion to its size.
+    size_mm = np.cbrt(1000 * count * support.grid.voxel_cc)
+    sigma_mm = min(_SMOOTHING_MM, _SMOOTHING_SHARE * size_mm)
+    smooth = ndimage.gaussian_filter(
+        support.voxels, sigma_mm / support.grid.spacing_mm, mode="nearest"
+    )
+    cut = max(float(np.partition(smooth, -count, axis=None)[-count]), 1e-6)
+    bent = np.where(smooth < cut, smooth / cut / 2, 0.5 + (smooth - cut) / 2 / max(1 - cut, 1e-6))
+    return Image(support.grid, bent)
 
 
 def _neighbours_lead(settled: Floats, disputed: Bools, chance: Floats) -> Floats:

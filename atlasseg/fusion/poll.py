@@ -1,29 +1,32 @@
 """Carries the atlases' contours of one organ onto the target, as a ballot."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from atlasseg.fusion.ballot import Ballot, marks_of
-from atlasseg.imaging.arrays import Array, Floats
+from atlasseg.fusion.settings import Steps
+from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.grid import Grid
-from atlasseg.imaging.local_statistics import local_correlation
+from atlasseg.imaging.local_statistics import Moments, local_moments
 from atlasseg.imaging.resample import landing, sample, warp, within
+from atlasseg.imaging.scans import Prepared
 from atlasseg.imaging.transforms import Deformation
 from atlasseg.imaging.volumes import Image, Mask
 
 # No contour is surer than this, so finer voxels would only cost time.
 _FUSION_VOXEL_MM = 1.2
+# That of a scanner's noise, about 8 HU, in a windowed image.
+_FLAT_VARIANCE = 0.001
 
 
 @dataclass(frozen=True, eq=False)
 class Voter:
-    """One registered atlas: its contour, what its scan covers, and the image it is ranked by."""
+    """One registered atlas, with its contour upright."""
 
     mask: Mask
-    scan: Grid
-    image: Image
+    scan: Prepared
     deformation: Deformation
 
 
@@ -36,29 +39,43 @@ def fusion_grid(voters: Sequence[Voter], scan: Grid) -> Grid | None:
     return scan.cropped(scan.window_round(points_mm)).coarsened(bins * scan.spacing_mm)
 
 
-def poll(voters: Sequence[Voter], grid: Grid) -> Array:
-    """Each voter's marks on the grid."""
+def poll(voters: Sequence[Voter], grid: Grid, *, tube: bool = False) -> Ballot:
+    """Each voter's marks on the grid. It says nothing of a tube below its own contour's end."""
     marks = np.empty((len(voters), *grid.shape), np.uint8)
     for out, voter in zip(marks, voters, strict=True):
         soft = voter.mask.softened()
         indices = voter.deformation.indices_on(grid, soft.grid)
-        share = Image(grid, sample(soft, indices))
-        out[:] = marks_of(share, _reach(voter, grid, indices, soft.grid))
-    return marks
+        known = _reach(voter, grid, indices, soft.grid)
+        if tube:
+            # Index 1 is the contour's lowest slice, which must not fade into the rim below it.
+            known = Mask(grid, known.voxels & (indices[2] >= 0.5))
+            np.maximum(indices[2], 1, out=indices[2])
+        out[:] = marks_of(Image(grid, sample(soft, indices)), known)
+    return Ballot(grid, marks)
 
 
 def _reach(voter: Voter, grid: Grid, indices: Floats, indexed: Grid) -> Mask:
     """Where the voter's scan covers the grid, whose voxels land at `indices` of `indexed`."""
-    matrix = (voter.scan.inverse @ indexed.affine).astype(np.float32)
+    matrix = (voter.scan.grid.inverse @ indexed.affine).astype(np.float32)
     in_scan = np.tensordot(matrix[:3, :3], indices, axes=1) + matrix[:3, 3, None, None, None]
-    return Mask(grid, within(voter.scan, in_scan))
+    return Mask(grid, within(voter.scan.grid, in_scan))
 
 
-def ranked(ballot: Ballot, voters: Sequence[Voter], target: Image, sigma_mm: Floats) -> Ballot:
+def ranked(ballot: Ballot, voters: Sequence[Voter], target: Prepared, settings: Steps) -> Ballot:
     """The ballot with each voter's local similarity to the target."""
-    near = target.cropped(target.grid.window_round(ballot.grid.corners_mm, 3 * sigma_mm))
-    similarity = [
-        local_correlation(near, *warp(voter.image, near.grid, voter.deformation), sigma_mm)
-        for voter in voters
-    ]
-    return Ballot(ballot.grid, ballot.marks, similarity)
+    sigma_mm, by_lncc = settings.sigma.mm(target.grid.spacing_mm), settings.ranking == "lncc"
+    fixed = target.hu if by_lncc else target.windowed
+    fixed = fixed.cropped(fixed.grid.window_round(ballot.grid.corners_mm, 3 * sigma_mm))
+    similarity = []
+    for voter in voters:
+        moving = voter.scan.hu if by_lncc else voter.scan.windowed
+        moments = local_moments(fixed, *warp(moving, fixed.grid, voter.deformation), sigma_mm)
+        similarity.append(moments.correlation() if by_lncc else _patch_likeness(moments))
+    return replace(ballot, similarity=similarity)
+
+
+def _patch_likeness(moments: Moments) -> Image:
+    """High where windowed images agree both in pattern and, as CT allows, in value."""
+    pattern = 1.01 - moments.correlation(_FLAT_VARIANCE).voxels
+    value = moments.squared_difference().voxels + 2 * _FLAT_VARIANCE
+    return Image(moments.grid, 1 / (pattern * value))

@@ -1,4 +1,4 @@
-"""The `[fusion]` table of a recipe."""
+"""The `[fusion]` and `[tubes]` tables of a recipe."""
 
 from typing import Annotated, Literal, TypeAlias
 
@@ -15,6 +15,7 @@ class Vote(Settings):
 class _Estimation(Settings):
     prior: Literal["uniform", "vote"] = "uniform"
     soft_labels: bool = False
+    cut: Literal["half", "volume"] = "half"
     mrf: Annotated[float, Field(ge=0, le=4)] = 0.0
 
 
@@ -26,7 +27,15 @@ class Steps(_Estimation):
     method: Literal["steps"] = "steps"
     top: Annotated[int, Field(ge=1, strict=True)]
     sigma: Length
-    contrast: Literal["hu", "windowed"] = "hu"
+    ranking: Literal["lncc", "patch"] = "lncc"
+    weighting: Annotated[float, Field(ge=0, le=4)] = 0.0
+
+
+class TubeSettings(Settings):
+    """`reach` is the share of the atlases that must run as far down as the result."""
+
+    enabled: bool = True
+    reach: Annotated[float, Field(gt=0, le=1)] = 0.25
 
 
 FusionSettings: TypeAlias = Annotated[Vote | Staple | Steps, Field(discriminator="method")]

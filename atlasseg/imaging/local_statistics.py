@@ -1,8 +1,11 @@
 """Gaussian-weighted statistics round each voxel."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from atlasseg.imaging.arrays import Floats, along_axes
+from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.volumes import Image, Mask
 
 
@@ -12,8 +15,28 @@ def _gaussian(size: int, sigma: float) -> Floats:
     return np.where(distance <= 3 * sigma + 1e-6, weights, 0.0)
 
 
-def local_correlation(first: Image, second: Image, valid: Mask, sigma_mm: Floats) -> Image:
-    """Pearson's correlation in a Gaussian window cut at 3σ. Only valid voxels are samples."""
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Of two images in a window round each voxel."""
+
+    grid: Grid
+    difference: Floats
+    variances: tuple[Floats, Floats]
+    covariance: Floats
+
+    def correlation(self, variance_floor: float = 0.0) -> Image:
+        """Pearson's. With a floor, noise in flat regions correlates with nothing."""
+        first, second = (variance + variance_floor for variance in self.variances)
+        rho = self.covariance / (np.sqrt(first * second) + 1e-6)
+        return Image(self.grid, rho.astype(np.float32))
+
+    def squared_difference(self) -> Image:
+        squares = self.difference**2 + sum(self.variances) - 2 * self.covariance
+        return Image(self.grid, np.maximum(squares, 0).astype(np.float32))
+
+
+def local_moments(first: Image, second: Image, valid: Mask, sigma_mm: Floats) -> Moments:
+    """In a Gaussian window cut at 3σ. Only valid voxels are samples."""
     grid = first.grid
     sigmas = sigma_mm / grid.spacing_mm
     window = [_gaussian(size, sigma) for size, sigma in zip(grid.shape, sigmas, strict=True)]
@@ -24,5 +47,5 @@ def local_correlation(first: Image, second: Image, valid: Mask, sigma_mm: Floats
     mean_a, mean_b, aa, bb, ab = (
         along_axes(values, window) / total for values in (a, b, a * a, b * b, a * b)
     )
-    spread = np.sqrt(np.maximum(aa - mean_a**2, 0) * np.maximum(bb - mean_b**2, 0))
-    return Image(grid, ((ab - mean_a * mean_b) / (spread + 1e-6)).astype(np.float32))
+    variances = np.maximum(aa - mean_a**2, 0), np.maximum(bb - mean_b**2, 0)
+    return Moments(grid, mean_a - mean_b, variances, ab - mean_a * mean_b)

@@ -1,6 +1,6 @@
 """Moves voxels from one grid to another."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -79,6 +79,14 @@ def union(masks: Sequence[Mask]) -> Mask:
     """All of the regions, on the first one's lattice."""
     grid = masks[0].grid.extended_round(np.concatenate([mask.grid.corners_mm for mask in masks]))
     return Mask(grid, np.any([resample_mask(mask, grid).voxels for mask in masks], axis=0))
+
+
+def with_unions(masks: Mapping[str, Mask], unions: Mapping[str, Sequence[str]]) -> dict[str, Mask]:
+    """The masks, and each union that they lack but have all the parts of."""
+    whole = {name: parts for name, parts in unions.items() if parts and set(parts) <= masks.keys()}
+    return {name: union([masks[part] for part in parts]) for name, parts in whole.items()} | {
+        **masks
+    }
 
 
 def landing(mask: Mask, grid: Grid, deformation: Deformation) -> Floats:

@@ -60,6 +60,12 @@ class Mask(Volume):
     def volume_cc(self) -> float:
         return int(np.count_nonzero(self.voxels)) * self.grid.voxel_cc
 
+    @property
+    def length_mm(self) -> float:
+        """From the first slice to the last, along the grid's third axis."""
+        used = np.flatnonzero(self.voxels.any(axis=(0, 1)))
+        return float((np.ptp(used) + 1) * self.grid.spacing_mm[2]) if used.size else 0.0
+
     def points_mm(self) -> Floats:
         """The centres of the voxels inside, with shape (n, 3)."""
         return self.grid.to_world(np.argwhere(self.voxels))

@@ -3,28 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from atlasseg.anatomy.organs import Organ
 from atlasseg.anatomy.sides import contradicts
-from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.resample import union
+from atlasseg.imaging.scans import Prepared
 from atlasseg.imaging.volumes import Mask
+from atlasseg.quality.evidence import Evidence
+from atlasseg.quality.shape import edges_met
 from atlasseg.results import OrganResult
 
 MIN_ATLASES = 3
 _MAX_FOLDED_SHARE = 0.001
-_EDGES = (("right", "left"), ("front", "back"), ("lower", "upper"))
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """How a contour came about. `atlas_count` is the median number that voted inside it."""
-
-    atlas_count: int
-    folded_share: float = 0.0
-    converged: bool = True
-    beyond_atlases: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,19 +23,18 @@ class Contoured:
     organ: Organ
     result: OrganResult
     mask: Mask | None = None
+    evidence: Evidence | None = None
 
 
 def failed(organ: Organ, *reasons: str) -> Contoured:
     return Contoured(organ, OrganResult(status="failed", reasons=reasons, roi_name=organ.roi_name))
 
 
-def judge(organ: Organ, mask: Mask, evidence: Evidence, scan: Grid, body: Mask) -> Contoured:
-    """`scan` is the upright grid of the slices that show the patient."""
-    if mask.is_empty:
-        return failed(organ, "the atlases agree on no voxel of it")
+def judge(organ: Organ, mask: Mask, evidence: Evidence, target: Prepared) -> Contoured:
+    scan, body = target.grid, target.body
     if contradicts(organ.side, mask, body):
         return failed(organ, f"the contour is not on the patient's {organ.side}")
-    reasons = (*_doubts(evidence), *(f"cut by the scan's {e} edge" for e in _edges_met(mask, scan)))
+    reasons = (*_doubts(evidence), *(f"cut by the scan's {e} edge" for e in edges_met(mask, scan)))
     result = OrganResult(
         status="review" if reasons else "ok",
         reasons=reasons,
@@ -55,7 +43,7 @@ def judge(organ: Organ, mask: Mask, evidence: Evidence, scan: Grid, body: Mask) 
         atlas_count=evidence.atlas_count,
         folded_share=evidence.folded_share,
     )
-    return Contoured(organ, result, mask)
+    return Contoured(organ, result, mask, evidence)
 
 
 def _doubts(evidence: Evidence) -> list[str]:
@@ -67,14 +55,6 @@ def _doubts(evidence: Evidence) -> list[str]:
         "it stops where the atlases' scans stop, and may go on": evidence.beyond_atlases,
     }
     return [doubt for doubt, holds in doubts.items() if holds]
-
-
-def _edges_met(mask: Mask, scan: Grid) -> list[str]:
-    corners = np.round(scan.to_index(mask.trimmed().grid.corners_mm))
-    met = zip(corners.min(axis=0) <= 0, corners.max(axis=0) + 1 >= scan.shape, strict=True)
-    return [
-        name for names, ends in zip(_EDGES, met, strict=True) for name in np.compress(ends, names)
-    ]
 
 
 def judge_union(organ: Organ, parts: Sequence[Contoured]) -> Contoured:

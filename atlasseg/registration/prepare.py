@@ -1,7 +1,5 @@
 """Reduces a CT to what registration looks at: the patient near the midline, without the couch."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import ndimage
 
@@ -10,22 +8,15 @@ from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.contrast import AIR, windowed
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.resample import rescale
+from atlasseg.imaging.scans import Prepared
 from atlasseg.imaging.volumes import AIR_HU, Image, Mask
 
 # Shoulders and arms lie beyond. Their pose says nothing of the organs, yet they outweigh the head.
 _HALF_WIDTH_MM = 105.0
 _AIR_MARGIN_MM = 15.0
 _DENSEST_HU = 3071
-
-
-@dataclass(frozen=True, eq=False)
-class Prepared:
-    """The upright grid of a CT's slices, the body, and the working image windowed and in HU."""
-
-    grid: Grid
-    body: Mask
-    windowed: Image
-    hu: Image
+# Enamel reaches 2700 HU, and some scanners stop at 2976.
+_METAL_HU = 2900
 
 
 def prepare(ct: Image, voxel_mm: float) -> Prepared:
@@ -40,8 +31,18 @@ def prepare(ct: Image, voxel_mm: float) -> Prepared:
     working = AIR + (rescale(windowed(hu), grid).voxels - AIR) * kept.voxels
     clamped = rescale(Image(hu.grid, np.clip(hu.voxels, AIR_HU, _DENSEST_HU)), grid)
     return Prepared(
-        ct.grid, body, Image(grid, working), Image(grid, clamped.voxels.astype(np.int16))
+        ct.grid,
+        body,
+        Image(grid, working),
+        Image(grid, clamped.voxels.astype(np.int16)),
+        _metal_mm(hu, grid),
     )
+
+
+def _metal_mm(ct: Image, grid: Grid) -> Floats:
+    """The centres of the voxels of `grid` that hold metal."""
+    indices = grid.to_index(Mask(ct.grid, ct.voxels >= _METAL_HU).points_mm())
+    return grid.to_world(np.unique(np.round(indices), axis=0))
 
 
 def at_level(working: Image, voxel_mm: Floats | float) -> Image:

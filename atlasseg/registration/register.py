@@ -9,12 +9,13 @@ from scipy.spatial.transform import Rotation
 from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.contrast import AIR
 from atlasseg.imaging.resample import rescale, warp
+from atlasseg.imaging.scans import Prepared
 from atlasseg.imaging.transforms import Affine, Deformation
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.registration.affine import register_affine
 from atlasseg.registration.deformable import register_deformable
 from atlasseg.registration.fitting import nearest_rotation
-from atlasseg.registration.prepare import Prepared, at_level
+from atlasseg.registration.prepare import at_level
 from atlasseg.registration.settings import RegistrationSettings
 from atlasseg.registration.start import start_pose
 from atlasseg.runtime.errors import RegistrationError

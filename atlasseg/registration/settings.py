@@ -1,6 +1,6 @@
-"""The `[registration]` table of a recipe."""
+"""The `[registration]` and `[selection]` tables of a recipe."""
 
-from typing import Annotated
+from typing import Annotated, Literal, TypeAlias
 
 from pydantic import AfterValidator, Field
 
@@ -42,3 +42,28 @@ class RegistrationSettings(Settings):
         """No level looks at smaller voxels than these."""
         levels: tuple[AffineLevel | SplineLevel, ...] = (*self.affine, *self.spline)
         return min(level.voxel.least_mm for level in levels)
+
+
+class AllAtlases(Settings):
+    method: Literal["all"] = "all"
+
+
+class Likeness(Settings):
+    """The `count` atlases most like the target in the start pose."""
+
+    method: Literal["likeness"] = "likeness"
+    count: Annotated[int, Field(ge=1, strict=True)]
+
+
+class Embedding(Settings):
+    """For each organ, the `count` atlases nearest in a locally linear embedding of shapes."""
+
+    method: Literal["lle"] = "lle"
+    count: Annotated[int, Field(ge=1, strict=True)]
+    neighbours: Annotated[int, Field(ge=2, strict=True)] = 23
+    dimensions: Annotated[int, Field(ge=1, strict=True)] = 11
+
+
+SelectionSettings: TypeAlias = Annotated[
+    AllAtlases | Likeness | Embedding, Field(discriminator="method")
+]

@@ -31,6 +31,14 @@ def start_pose(target: Image, atlas: Image) -> Affine:
     return max(trials, key=lambda trial: trial[0])[1]
 
 
+def likeness(target: Image, atlas: Image) -> float:
+    """How well the two patterns correlate in the start pose, for a tenth of a registration."""
+    fixed = _pattern(target)
+    moved, reach = warp(_pattern(atlas), fixed.grid, start_pose(target, atlas))
+    a, b = fixed.voxels[reach.voxels], moved.voxels[reach.voxels]
+    return float(a @ b / (np.linalg.norm(a) * np.linalg.norm(b) + 1e-6))
+
+
 def _pattern(working: Image) -> Image:
     """The coarse image less its local mean. Edges of bone and air count; bulk does not."""
     coarse = at_level(working, _VOXEL_MM)

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 import PIL.Image
+from numpy.typing import ArrayLike
 
 from atlasseg.imaging.arrays import Array
 from atlasseg.imaging.drawing import draw_slice
@@ -42,13 +43,13 @@ class Picture:
     outlines: tuple[tuple[str, str, bool], ...]
 
 
-def around(ct: Image, masks: Sequence[Mask]) -> Image:
+def around(ct: Image, masks: Sequence[Mask], margin_mm: ArrayLike = _MARGIN_MM) -> Image:
     """The upright CT, cut down to the masks and their surroundings."""
     upright = ct.upright()
     if not masks:
         return upright
     corners_mm = np.concatenate([mask.trimmed().grid.corners_mm for mask in masks])
-    return upright.cropped(upright.grid.window_round(corners_mm, _MARGIN_MM))
+    return upright.cropped(upright.grid.window_round(corners_mm, margin_mm))
 
 
 def picture(ct: Image, overlays: Sequence[Overlay], view: View, index: int) -> Picture:

@@ -96,7 +96,7 @@ class OutputFolder:
     def _staging(self) -> Iterator[Path]:
         staging = self.path / f"{_STAGING}{uuid4().hex}"
         try:
-            staging.mkdir()
+            staging.mkdir(parents=True)
             yield staging
         except OSError as error:
             raise AtlassegError(

@@ -12,8 +12,9 @@ from atlasseg.results import CaseResult
 from atlasseg.runtime.cluster import Compute
 from atlasseg.runtime.output import output_folder
 from atlasseg.runtime.progress import SILENT, Progress
+from atlasseg.workflows.options import Options
 from atlasseg.workflows.score import Comparison, compare
-from atlasseg.workflows.segment import Options, segment
+from atlasseg.workflows.segment import segment
 
 _ATLAS_SEEDS = range(1, 8)
 _TARGET_SEED = 100

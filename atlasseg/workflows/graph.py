@@ -1,23 +1,27 @@
 """The task graph that contours one target, and what comes back from it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from atlasseg.anatomy.organs import Dictionary, Organ
+from atlasseg.imaging.scans import Prepared
 from atlasseg.quality.atlases import enough_matched
+from atlasseg.quality.library_rules import Flaw
 from atlasseg.quality.verdicts import Contoured, judge_union
 from atlasseg.recipe import Recipe
-from atlasseg.registration.prepare import Prepared
-from atlasseg.results import AtlasResult
+from atlasseg.results import NOT_SELECTED, AtlasResult
 from atlasseg.runtime.cluster import Cluster, Pending
 from atlasseg.runtime.errors import InputError
+from atlasseg.workflows.aligning import Alignment, Choice, align, outcomes, screened
+from atlasseg.workflows.contouring import contour
 from atlasseg.workflows.library import AtlasEntry, Library
-from atlasseg.workflows.tasks import Alignment, align, contour, outcomes
+from atlasseg.workflows.selection import Selector
 
 
 @dataclass(frozen=True)
 class OrganPlan:
-    """The organs to give back, and those to fuse, among which are the parts of any union."""
+    """The organs to give back, and those to fuse: also a union's parts, and what a tube joins."""
 
     wanted: tuple[Organ, ...]
     fused: tuple[Organ, ...]
@@ -32,6 +36,7 @@ def plan_organs(asked: Sequence[Organ], dictionary: Dictionary, library: Library
         raise InputError(f"no atlas has {names}. The library has {', '.join(sorted(present))}")
     wanted = [organ for organ in dictionary if organ in asked] or offered
     needed = {name for organ in wanted for name in organ.parts or [organ.name]}
+    needed |= present & {dictionary[name].joins or "" for name in needed}
     return OrganPlan(tuple(wanted), tuple(organ for organ in dictionary if organ.name in needed))
 
 
@@ -45,28 +50,40 @@ class Outcome:
 
 
 @dataclass(frozen=True, eq=False)
+class Fusing:
+    """All that the organs' tasks start from."""
+
+    target: Pending[Prepared]
+    alignments: Pending[list[Alignment]]
+    choice: Pending[Choice]
+    recipe: Recipe
+
+
+@dataclass(frozen=True, eq=False)
 class Graph:
     plan: OrganPlan
     library: Library
     left_out: Mapping[str, str]
     registrations: Sequence[Pending[Alignment]]
+    fusing: Fusing
     outcomes: Pending[dict[str, tuple[str, float | None]]]
     contours: Mapping[str, Pending[Contoured]]
 
     def collect(self) -> Outcome:
         tried = self.outcomes.result()
         verdicts = tried | {name: (reason, None) for name, reason in self.left_out.items()}
+        wrong = [flaw for flaw in self.library.flaws(self.left_out) if flaw.wrong]
         atlases = {
-            name: _atlas_result(entry, *verdicts.get(name, (entry.fault, None)))
+            name: _atlas_result(entry, *verdicts.get(name, (entry.fault, None)), wrong)
             for name, entry in self.library.entries.items()
         }
         if not tried:
             return Outcome((), atlases, "the library holds no atlas but this scan itself")
-        used = sum(atlas.used for atlas in atlases.values())
-        if not enough_matched(used, len(tried)):
+        faults = [fault for fault, _ in tried.values() if fault != NOT_SELECTED]
+        if not enough_matched(used := faults.count(""), len(faults)):
             error = (
-                f"only {used} of {len(tried)} atlases match the scan, so it is not a head and neck "
-                "as the library knows them, or its orientation is wrong"
+                f"only {used} of {len(faults)} atlases match the scan, so it is not a head "
+                "and neck as the library knows them, or its orientation is wrong"
             )
             return Outcome((), atlases, error)
         organs = self._organs()
@@ -83,38 +100,85 @@ class Graph:
         )
 
 
-def submit(
-    cluster: Cluster,
-    target: Prepared,
-    library: Library,
-    left_out: Mapping[str, str],
-    plan: OrganPlan,
-    recipe: Recipe,
-    rank: int,
-) -> Graph:
-    """`left_out` gives, for each atlas that must not touch this target, the reason."""
-    scan = cluster.send(target, rank)
-    alignments = {
-        name: cluster.run(align, scan, atlas, recipe.registration, rank=rank)
-        for name, atlas in library.atlases.items()
-        if name not in left_out
-    }
-    everyone = list(alignments.values())
-    contours = {}
-    for organ in plan.fused:
-        having = [library.atlases[n] for n in alignments if organ.name in library.entries[n].organs]
-        contours[organ.name] = cluster.run(
-            contour, organ, scan, having, everyone, recipe, rank=rank
-        )
-    summary = cluster.run(outcomes, everyone, recipe, rank=rank)
-    return Graph(plan, library, left_out, everyone, summary, contours)
+class Submitter:
+    """Builds the graph for each target of one run."""
+
+    def __init__(self, cluster: Cluster, library: Library, plan: OrganPlan) -> None:
+        self.cluster, self.library, self.plan = cluster, library, plan
+        self._selector = Selector(cluster, library)
+
+    @property
+    def cases_ahead(self) -> int:
+        """With so many cases behind the oldest, no worker waits and memory stays flat."""
+        return 1 + self.cluster.worker_count // len(self.library.atlases)
+
+    def submit(
+        self,
+        scans: Pending[Mapping[float, Prepared]],
+        left_out: Mapping[str, str],
+        recipes: Sequence[Recipe],
+        rank: int,
+    ) -> list[Graph]:
+        """A graph for each recipe. Recipes with the same registration share its tasks.
+
+        `left_out` gives, for each atlas that must not touch this target, the reason.
+        """
+        run = partial(self.cluster.run, rank=rank)
+        atlases = [atlas for name, atlas in self.library.atlases.items() if name not in left_out]
+        ways = {(recipe.registration, recipe.selection): recipe for recipe in recipes}
+        targets = {
+            settings: run(_prepared_at, scans, settings.detail_mm)
+            for settings in dict.fromkeys(recipe.registration for recipe in recipes)
+        }
+        choices = {
+            way: self._selector.submit(targets[way[0]], left_out, ways[way], rank) for way in ways
+        }
+        alignments = {}
+        for settings, target in targets.items():
+            sharing = [choice for way, choice in choices.items() if way[0] == settings]
+            alignments[settings] = [run(align, target, each, settings, sharing) for each in atlases]
+        graphs = []
+        for recipe in recipes:
+            settings, choice = recipe.registration, choices[recipe.registration, recipe.selection]
+            usable = run(screened, alignments[settings], choice, settings.min_similarity)
+            fusing = Fusing(targets[settings], usable, choice, recipe)
+            tasks = alignments[settings], fusing, run(outcomes, usable)
+            contours = self.contours(fusing, left_out, rank)
+            graphs.append(Graph(self.plan, self.library, left_out, *tasks, contours))
+        return graphs
+
+    def contours(
+        self, fusing: Fusing, left_out: Collection[str], rank: int
+    ) -> dict[str, Pending[Contoured]]:
+        entries, contours = self.library.entries, dict[str, Pending[Contoured]]()
+        for organ in sorted(self.plan.fused, key=lambda organ: organ.joins is not None):
+            having = [
+                atlas
+                for name, atlas in self.library.atlases.items()
+                if name not in left_out and organ.name in entries[name].measures
+            ]
+            arguments = fusing.target, having, fusing.alignments, fusing.choice, fusing.recipe
+            above = contours.get(organ.joins or "")
+            contours[organ.name] = self.cluster.run(contour, organ, *arguments, above, rank=rank)
+        return contours
 
 
-def _atlas_result(entry: AtlasEntry, fault: str, similarity: float | None) -> AtlasResult:
+def _prepared_at(scans: Mapping[float, Prepared], detail_mm: float) -> Prepared:
+    return scans[detail_mm]
+
+
+def _atlas_result(
+    entry: AtlasEntry, fault: str, similarity: float | None, wrong: Sequence[Flaw]
+) -> AtlasResult:
+    unfit = (f"its {f.organ} is left out: {f.detail}" for f in wrong if f.atlas == entry.name)
     return AtlasResult(
         used=not fault,
         reason=fault,
         similarity=None if similarity is None else round(similarity, 3),
         structures={naming.name: naming.organ for naming in entry.namings},
-        notices=(*(str(naming) for naming in entry.namings if naming.doubtful), *entry.notices),
+        notices=(
+            *(str(naming) for naming in entry.namings if naming.doubtful),
+            *entry.notices,
+            *unfit,
+        ),
     )

@@ -11,7 +11,7 @@ from atlasseg.formats.contours import Contours, open_contours
 from atlasseg.formats.dicom.choice import Choices
 from atlasseg.formats.site import Site
 from atlasseg.formats.sources import Source
-from atlasseg.imaging.resample import union
+from atlasseg.imaging.resample import with_unions
 from atlasseg.imaging.volumes import Mask
 from atlasseg.metrics.scores import SURFACE_TOLERANCE_MM, Scores, score
 from atlasseg.runtime.errors import InputError
@@ -67,10 +67,7 @@ def _organs(
     namings = name_structures(contours.structures, dictionary)
     pairs = zip(namings, contours.structures, strict=True)
     masks = {naming.organ: each.mask for naming, each in pairs if naming.organ and each.mask}
-    for organ in dictionary:
-        if organ.parts and organ.name not in masks and set(organ.parts) <= masks.keys():
-            masks[organ.name] = union([masks[part] for part in organ.parts])
-    return masks, tuple(namings)
+    return with_unions(masks, {organ.name: organ.parts for organ in dictionary}), tuple(namings)
 
 
 def _swaps(path: Path, masks: dict[str, Mask]) -> list[str]:

@@ -2,26 +2,24 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from atlasseg import __version__
 from atlasseg.formats.cases import Case, check_choices, read_case
 from atlasseg.formats.dicom.choice import Choices
 from atlasseg.formats.dicom.conformance import check_referable
-from atlasseg.formats.recipes import read_recipe
-from atlasseg.formats.site import Site
 from atlasseg.formats.sources import Source, find_cases
 from atlasseg.imaging.cases import Fingerprint, joint_digest, volume_digest
-from atlasseg.recipe import Recipe
 from atlasseg.registration.prepare import prepare
 from atlasseg.results import CaseResult
-from atlasseg.runtime.cluster import Cluster, Compute, start_cluster
+from atlasseg.runtime.cluster import Cluster, start_cluster
 from atlasseg.runtime.errors import AtlassegError, InputError
 from atlasseg.runtime.output import OutputFolder, output_folder
 from atlasseg.runtime.progress import SILENT, Progress
-from atlasseg.workflows.graph import Graph, OrganPlan, plan_organs, submit
-from atlasseg.workflows.library import Library, load_library
+from atlasseg.workflows.graph import Graph, Submitter, plan_organs
+from atlasseg.workflows.library import Library, announce, load_library
+from atlasseg.workflows.options import Options
 from atlasseg.workflows.publish import (
     SUMMARY,
     identity_of,
@@ -32,17 +30,6 @@ from atlasseg.workflows.publish import (
 )
 
 _CASES, _ATLASES = "Cases", "Registrations"
-
-
-@dataclass(frozen=True)
-class Options:
-    """With no `organs`, every known organ that the library has."""
-
-    recipe: Recipe = field(default_factory=read_recipe)
-    organs: tuple[str, ...] = ()
-    site: Site = field(default_factory=Site)
-    choices: Choices = field(default_factory=Choices)
-    compute: Compute = field(default_factory=Compute)
 
 
 def segment(
@@ -70,15 +57,17 @@ def segment(
         # A lone case is read first, so that a bad one is refused at once.
         lone = _read_target(sources[0], options.choices) if len(sources) == 1 else None
         with start_cluster(options.compute) as cluster:
-            dictionary, detail_mm = options.site.dictionary, options.recipe.registration.detail_mm
             library = load_library(
-                cluster, atlas_sources, dictionary, options.choices, detail_mm, progress
+                cluster, atlas_sources, options, [options.recipe.registration.detail_mm], progress
             )
-            plan = plan_organs(asked, dictionary, library)
+            announce(library, progress)
+            submitter = Submitter(
+                cluster, library, plan_organs(asked, options.site.dictionary, library)
+            )
             batch = _Batch(
                 cluster,
                 library,
-                plan,
+                submitter,
                 options,
                 output,
                 progress,
@@ -123,17 +112,15 @@ class _Running:
 class _Batch:
     cluster: Cluster
     library: Library
-    plan: OrganPlan
+    submitter: Submitter
     options: Options
     output: OutputFolder
     progress: Progress
     names: frozenset[str]
 
     def run(self, sources: Sequence[Source], lone: Case | None) -> Iterator[CaseResult]:
-        """A few cases are under way at once: the workers never wait, and memory stays flat."""
         self.progress.start(_CASES, len(sources))
         self.progress.start(_ATLASES, len(sources) * len(self.library.atlases))
-        ahead = 1 + self.cluster.worker_count // len(self.library.atlases)
         queue: deque[_Running | CaseResult] = deque()
         for rank, source in enumerate(sources):
             try:
@@ -142,7 +129,7 @@ class _Batch:
                 if lone:
                     raise
                 queue.append(self._failure(source.name, error))
-            while len(queue) > ahead:
+            while len(queue) > self.submitter.cases_ahead:
                 yield self._finish(queue.popleft())
         while queue:
             yield self._finish(queue.popleft())
@@ -172,10 +159,10 @@ class _Batch:
             e.name: "it is this very scan" for e in entries if e.fingerprint.is_same_scan(scan)
         }
         try:
-            target = prepare(case.ct, recipe.registration.detail_mm)
+            scans = {mm: prepare(case.ct, mm) for mm in [recipe.registration.detail_mm]}
         except InputError as error:
             raise InputError(f"{case.source.path}: {error}") from error
-        graph = submit(self.cluster, target, self.library, itself, self.plan, recipe, rank)
+        [graph] = self.submitter.submit(self.cluster.send(scans, rank), itself, [recipe], rank)
         return _Running(case, result, graph)
 
     def _free_name(self, source: Source, scan: Fingerprint) -> str:
@@ -199,7 +186,7 @@ class _Batch:
             [(plane.file.text("SOPInstanceUID"), plane.origin_mm.tolist()) for plane in planes],
             self.library.digest,
             self.options.recipe.model_dump_json(),
-            self.plan,
+            self.submitter.plan,
             self.options.site.holes,
         )
 

@@ -1,0 +1,21 @@
+"""A CT reduced to what contouring looks at."""
+
+from dataclasses import dataclass
+
+from atlasseg.imaging.arrays import Floats
+from atlasseg.imaging.grid import Grid
+from atlasseg.imaging.volumes import Image, Mask
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """`grid` is the upright grid of the slices that show the patient.
+
+    `windowed` and `hu` are the working image, on a coarser grid parallel to it.
+    """
+
+    grid: Grid
+    body: Mask
+    windowed: Image
+    hu: Image
+    metal_mm: Floats

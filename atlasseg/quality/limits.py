@@ -1,0 +1,55 @@
+"""How far a clinician's contour may differ from ours before a second look is worth it."""
+
+from collections.abc import Sequence
+from dataclasses import astuple
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from atlasseg.metrics.differences import Differences
+from atlasseg.quality.validation import Scored
+
+LIMITS = "limits.json"
+MIN_CASES = 10
+# A limit is this many robust standard deviations above the median, which a few bad contours in the
+# library cannot move, and is never tighter than the floor.
+_SPREADS = 3.0
+_FLOOR = Differences(0.35, 4.0, 0.1, 0.15)
+_CEILING = Differences(0.9, 7.0, 0.3, 0.5)
+
+# Fitted on half of OpenKBP. Other organs, most of them small, get the last.
+_BUILT_IN: dict[str, Differences] = {}
+_ANY_ORGAN = Differences(0.7, 6.0, 0.3, 0.4)
+
+
+class Limits(BaseModel):
+    """For each recipe and organ with enough cases."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    format_version: Literal[1] = 1
+    pipelines: dict[str, dict[str, Differences]]
+
+
+def limit_for(organ: str, own: dict[str, Differences]) -> Differences:
+    return own.get(organ) or _BUILT_IN.get(organ, _ANY_ORGAN)
+
+
+def fitted_limits(scores: Sequence[Scored]) -> Limits:
+    found: dict[str, dict[str, list[Differences]]] = {each.pipeline: {} for each in scores}
+    for each in scores:
+        if each.differences and not each.reference_flaw:
+            found[each.pipeline].setdefault(each.organ, []).append(each.differences)
+    return Limits(
+        pipelines={
+            name: {organ: fit(cases) for organ, cases in organs.items() if len(cases) >= MIN_CASES}
+            for name, organs in found.items()
+        }
+    )
+
+
+def fit(cases: Sequence[Differences]) -> Differences:
+    middle, upper = np.quantile([astuple(each) for each in cases], [0.5, 0.84], axis=0)
+    limits = np.clip(middle + _SPREADS * (upper - middle), astuple(_FLOOR), astuple(_CEILING))
+    return Differences(*(round(float(limit), 3) for limit in limits))

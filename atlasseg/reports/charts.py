@@ -1,0 +1,85 @@
+"""Charts as SVG data, for pages that stand alone."""
+
+import base64
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#999999")
+
+
+def box_plots(groups: Mapping[str, Mapping[str, Sequence[float]]], label: str) -> str:
+    """A box for each series within each group. Infinite values are counted above their box."""
+    series = list(dict.fromkeys(name for group in groups.values() for name in group))
+    width = 0.8 / len(series)
+    with _chart(label, max(6.0, 0.45 * len(groups) * (len(series) + 1))) as (axes, uri):
+        for x, group in enumerate(groups.values()):
+            for name, values in group.items():
+                n = series.index(name)
+                _box(axes, x - 0.4 + width * (n + 0.5), 0.8 * width, np.array(values), n)
+        axes.set_xticks(range(len(groups)), list(groups), rotation=20, ha="right")
+        handles = [Patch(color=_colour(n)) for n in range(len(series))]
+        axes.legend(handles, series, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    return uri[0]
+
+
+def _box(axes: Axes, x: float, width: float, values: np.ndarray, series: int) -> None:
+    finite = values[np.isfinite(values)]
+    missed = len(values) - len(finite)
+    # A miss still pulls the box up: it stands in just above the worst real value.
+    shown = np.append(finite, np.full(missed, 1.1 * finite.max(initial=1)))
+    style: dict[str, Any] = {
+        "boxprops": {"facecolor": _colour(series)},
+        "medianprops": {"color": "black"},
+        "flierprops": {"markersize": 3},
+    }
+    axes.boxplot(shown, positions=[x], widths=width, patch_artist=True, manage_ticks=False, **style)
+    if missed:
+        axes.text(
+            x, 1, f"{missed} missed", transform=axes.get_xaxis_transform(), rotation=90, va="top"
+        )
+
+
+def curves(lines: Mapping[str, Mapping[int, float]], x_label: str, label: str) -> str:
+    with _chart(label, 7.0) as (axes, uri):
+        handles = [
+            axes.plot(
+                list(line),
+                list(line.values()),
+                "o" + ("-", "--", ":")[n // 7 % 3],
+                color=_colour(n),
+            )[0]
+            for n, line in enumerate(lines.values())
+        ]
+        axes.set_xlabel(x_label)
+        axes.legend(handles, list(lines), frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    return uri[0]
+
+
+def _colour(n: int) -> str:
+    return _COLOURS[n % len(_COLOURS)]
+
+
+@contextmanager
+def _chart(label: str, width_inches: float) -> Iterator[tuple[Axes, list[str]]]:
+    """Axes to draw on, and a list that holds the picture afterwards."""
+    uri: list[str] = []
+    # Names are drawn as they are, and the same data gives the same bytes.
+    with matplotlib.rc_context({"text.parse_math": False, "svg.hashsalt": "-", "font.size": 9}):
+        figure = Figure((width_inches, 3.6), layout="constrained")
+        axes = figure.subplots()
+        axes.set_ylabel(label)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(axis="y", color="#dde2e8")
+        axes.set_axisbelow(True)
+        yield axes, uri
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="svg", metadata={"Date": None})
+    uri.append("data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode())

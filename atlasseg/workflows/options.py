@@ -1,0 +1,20 @@
+"""The options that the workflows on a library share."""
+
+from dataclasses import dataclass, field
+
+from atlasseg.formats.dicom.choice import Choices
+from atlasseg.formats.recipes import read_recipe
+from atlasseg.formats.site import Site
+from atlasseg.recipe import Recipe
+from atlasseg.runtime.cluster import Compute
+
+
+@dataclass(frozen=True)
+class Options:
+    """With no `organs`, every known organ that the library has."""
+
+    recipe: Recipe = field(default_factory=read_recipe)
+    organs: tuple[str, ...] = ()
+    site: Site = field(default_factory=Site)
+    choices: Choices = field(default_factory=Choices)
+    compute: Compute = field(default_factory=Compute)

@@ -1,0 +1,168 @@
+"""Which atlases are registered to a target, and which of them vote on each organ."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from atlasseg.imaging.scans import Prepared
+from atlasseg.imaging.transforms import Deformation
+from atlasseg.imaging.volumes import Mask
+from atlasseg.recipe import Recipe
+from atlasseg.registration.embedding import rank_by_embedding
+from atlasseg.registration.mean_shape import (
+    Shape,
+    mean_image,
+    region_of,
+    shape_distances,
+    shape_of,
+)
+from atlasseg.registration.register import register
+from atlasseg.registration.settings import Embedding, Likeness, RegistrationSettings
+from atlasseg.registration.start import likeness
+from atlasseg.runtime.cluster import Cluster, Pending
+from atlasseg.runtime.errors import RegistrationError
+from atlasseg.workflows.aligning import Choice
+from atlasseg.workflows.library import Atlas, Library
+
+_Organs: TypeAlias = Mapping[str, Collection[str]]
+
+# An organ that few atlases have still gets this share of the count.
+_RARE_ORGAN_SHARE = 1 / 3
+_GROUPWISE_ROUNDS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class _ShapeModel:
+    mean: Pending[Prepared]
+    regions: Pending[dict[str, Mask]]
+    shapes: Mapping[str, Pending[Shape | None]]
+
+
+class Selector:
+    """Submits each target's choice of atlases, and keeps the mean images that all targets share."""
+
+    def __init__(self, cluster: Cluster, library: Library) -> None:
+        self._cluster, self._library = cluster, library
+        self._models: dict[tuple[RegistrationSettings, tuple[str, ...]], _ShapeModel] = {}
+
+    def submit(
+        self, target: Pending[Prepared], left_out: Collection[str], recipe: Recipe, rank: int
+    ) -> Pending[Choice]:
+        run, settings = self._cluster.run, recipe.selection
+        atlases = {n: atlas for n, atlas in self._library.atlases.items() if n not in left_out}
+        organs = self._library.fit_organs(left_out)
+        if isinstance(settings, Likeness) and settings.count < len(atlases):
+            scores = [
+                run(_likeness, target, atlas, recipe.registration.detail_mm, rank=rank)
+                for atlas in atlases.values()
+            ]
+            return run(by_likeness, scores, organs, settings.count, rank=rank)
+        if isinstance(settings, Embedding) and settings.count < len(atlases):
+            model = self._model(left_out, recipe.registration)
+            found = run(_deformation, model.mean, target, recipe.registration, rank=rank)
+            own = run(_shape, model.mean, target, found, rank=rank)
+            shapes = [model.shapes[name] for name in atlases]
+            return run(_by_embedding, own, shapes, model.regions, organs, settings, rank=rank)
+        return self._cluster.send(_grouped(list(atlases), organs), rank)
+
+    def _model(self, left_out: Collection[str], settings: RegistrationSettings) -> _ShapeModel:
+        """One that owes nothing to the left-out atlases. Two halves serve a whole validation."""
+        names = tuple(self._library.atlases)
+        rest = tuple(name for name in names if name not in left_out)
+        groups = (names, *self._library.halves(), rest)
+        members = next(group for group in groups if group and not set(group) & set(left_out))
+        if (settings, members) not in self._models:
+            self._models[settings, members] = self._built(members, settings)
+        return self._models[settings, members]
+
+    def _built(self, members: Sequence[str], settings: RegistrationSettings) -> _ShapeModel:
+        run, atlases = self._cluster.run, self._library.atlases
+        scans = {name: run(_scan_of, atlas, settings.detail_mm) for name, atlas in atlases.items()}
+        group = [scans[name] for name in members]
+        mean = run(_frame, group)
+        for _ in range(_GROUPWISE_ROUNDS):
+            mean = run(_mean, mean, group, [run(_deformation, mean, s, settings) for s in group])
+        found = {name: run(_deformation, mean, scan, settings) for name, scan in scans.items()}
+        shapes = {name: run(_shape, mean, scans[name], found[name]) for name in atlases}
+        regions = run(_regions, mean, [atlases[n] for n in members], [found[n] for n in members])
+        return _ShapeModel(mean, regions, shapes)
+
+
+def _grouped(names: Sequence[str], organs: _Organs) -> Choice:
+    every = sorted({organ for name in names for organ in organs[name]})
+    return Choice({organ: frozenset(n for n in names if organ in organs[n]) for organ in every})
+
+
+def _likeness(target: Prepared, atlas: Atlas, detail_mm: float) -> float:
+    return likeness(target.windowed, atlas.scans[detail_mm].windowed)
+
+
+def by_likeness(scores: Sequence[float], organs: _Organs, count: int) -> Choice:
+    order = [list(organs)[n] for n in np.argsort(np.negative(scores), kind="stable")]
+    chosen = set(order[:count])
+    for having in _grouped(order, organs).voters.values():
+        chosen.update([n for n in order if n in having][: int(np.ceil(_RARE_ORGAN_SHARE * count))])
+    return _grouped(sorted(chosen), organs)
+
+
+def _scan_of(atlas: Atlas, detail_mm: float) -> Prepared:
+    return atlas.scans[detail_mm]
+
+
+def _frame(group: Sequence[Prepared]) -> Prepared:
+    """The mean starts from a long scan, so that it shows every organ, but not from the longest."""
+    return sorted(group, key=lambda scan: scan.body.length_mm)[3 * len(group) // 4]
+
+
+def _deformation(
+    mean: Prepared, scan: Prepared, settings: RegistrationSettings
+) -> Deformation | None:
+    try:
+        return register(mean, scan, settings).deformation
+    except RegistrationError:
+        return None
+
+
+def _mean(
+    frame: Prepared, group: Sequence[Prepared], found: Sequence[Deformation | None]
+) -> Prepared:
+    images = [(scan.windowed, each) for scan, each in zip(group, found, strict=True) if each]
+    return mean_image(frame, images) if images else frame
+
+
+def _regions(
+    mean: Prepared, group: Sequence[Atlas], found: Sequence[Deformation | None]
+) -> dict[str, Mask]:
+    contours = [(atlas.masks, each) for atlas, each in zip(group, found, strict=True) if each]
+    return {
+        organ: region_of(mean, [(masks[organ], each) for masks, each in contours if organ in masks])
+        for organ in {organ for masks, _ in contours for organ in masks}
+    }
+
+
+def _shape(mean: Prepared, scan: Prepared, deformation: Deformation | None) -> Shape | None:
+    return shape_of(mean, scan, deformation) if deformation else None
+
+
+def _by_embedding(
+    target: Shape | None,
+    shapes: Sequence[Shape | None],
+    regions: Mapping[str, Mask],
+    organs: _Organs,
+    settings: Embedding,
+) -> Choice:
+    """Where there is no shape to go by, the first atlases serve, and their own tests decide."""
+    known = {name: shape for name, shape in zip(organs, shapes, strict=True) if shape}
+    voters = {}
+    for organ, having in _grouped(list(organs), organs).voters.items():
+        names = sorted(having & known.keys())
+        if target and names and organ in regions:
+            distances = shape_distances([*(known[n] for n in names), target], regions[organ])
+            order = rank_by_embedding(
+                distances[:-1, :-1], distances[-1, :-1], settings.neighbours, settings.dimensions
+            )
+            names = [names[n] for n in order]
+        voters[organ] = frozenset((names or sorted(having))[: settings.count])
+    return Choice(voters)
