@@ -15,15 +15,26 @@ class _Record(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
+class Finding(_Record):
+    """`z_mm` are the positions of the slices to inspect, if some stand out."""
+
+    reason: str
+    z_mm: tuple[float, ...] = ()
+
+
 class OrganResult(_Record):
     """A failed organ is not exported, and its volume is zero."""
 
     status: Status
     reasons: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
     volume_cc: float = 0.0
     roi_name: str
     atlas_count: int = 0
     folded_share: float = 0.0
+    agreement: float | None = None
+    similarity: float | None = None
+    dice_with_automatic: float | None = None
 
 
 class AtlasResult(_Record):

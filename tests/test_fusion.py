@@ -10,6 +10,7 @@ from atlasseg.fusion.poll import Voter, fusion_grid, poll
 from atlasseg.fusion.settings import Staple, Steps, Vote
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.local_statistics import local_moments
+from atlasseg.imaging.scans import Prepared
 from atlasseg.imaging.transforms import IDENTITY, Deformation, lattice_over
 from atlasseg.imaging.volumes import Image, Mask
 
@@ -115,16 +116,44 @@ def test_counts_do_not_stall_on_a_whole_scan():
     assert whole == pytest.approx(fuse(line, Staple()).support.voxels[:, 0, 0], abs=1e-3)
 
 
-def test_an_atlas_abstains_beyond_its_scan():
-    scan = Grid.from_spacing((10, 10, 20), 2)
+def still_voter(mask, scan=None):
+    """An atlas that needs no moving."""
+    scan = scan or mask.grid
     lattice = lattice_over(scan, np.full(3, 10.0))
     still = Deformation(IDENTITY, lattice, np.zeros((3, *lattice.shape), np.float32))
+    return Voter(mask.trimmed(), Prepared(scan, mask, None, None, None), still)
+
+
+def test_an_atlas_abstains_beyond_its_scan():
+    scan = Grid.from_spacing((10, 10, 20), 2)
     rod = np.zeros(scan.shape, bool)
     rod[4:6, 4:6] = True
     long = Mask(scan, rod)
     short = long.cropped((slice(0, 10), slice(0, 10), slice(0, 8)))
-    voters = [Voter(m.trimmed(), m.grid, m.softened(), still) for m in (short, short, long)]
-    grid = fusion_grid(voters, scan)
-    ballot = poll(voters, grid)
+    voters = [still_voter(mask) for mask in (short, short, long)]
+    ballot = poll(voters, fusion_grid(voters, scan))
     assert ballot.turnout()[0, 0].tolist() == [3] * 8 + [1] * 12
     assert fused(ballot, Vote()).sum() == rod.sum()
+
+
+def scattered_balls(radius, scatter, count=20):
+    centres = 15.5 + np.random.default_rng(0).normal(0, scatter, (count, 3, 1, 1, 1))
+    return np.linalg.norm(np.indices((32, 32, 32)) - centres, axis=1) <= radius
+
+
+@pytest.mark.parametrize(("radius", "scatter"), [(8, 2.0), (3, 1.8)])
+def test_the_volume_cut_keeps_the_size_that_a_vote_loses(radius, scatter):
+    balls = scattered_balls(radius, scatter)
+    vote, cut = (
+        fused(ballot_of(balls * 1.0), settings).sum() / balls[0].sum()
+        for settings in (Vote(), Staple(cut="volume"))
+    )
+    assert vote < 0.92
+    assert cut == pytest.approx(1, abs=0.06)
+
+
+def test_weights_let_one_close_match_outvote_two_poor_ones():
+    truth, labels = raters([0, 1, 1])
+    ballot = ballot_of(labels, np.array([0.9, 0.3, 0.3])[:, None, None, None] + 0 * labels)
+    assert np.array_equal(fused(ballot, Steps(top=3, sigma="2 mm")), ~truth)
+    assert np.array_equal(fused(ballot, Steps(top=3, sigma="2 mm", weighting=2)), truth)

@@ -76,12 +76,9 @@ def test_the_result_summary_and_report_agree(contoured, patient):
         assert text in rows["Brainstem"].values()
         assert text in report
     assert result["organs"]["Brainstem"]["status"] == "ok"
-    assert result["organs"]["SpinalCord"]["reasons"] == ["cut by the scan's lower edge"]
 
 
-def test_the_rtstruct_gives_reasons_and_no_atlas_name(contoured):
-    rois = pydicom.dcmread(contoured / "rtstruct.dcm").StructureSetROISequence
-    assert "lower edge" in {roi.ROIName: roi.ROIDescription for roi in rois}["SpinalCord"]
+def test_the_rtstruct_names_no_atlas(contoured):
     assert b"atlas_1" not in (contoured / "rtstruct.dcm").read_bytes()
 
 
@@ -159,7 +156,7 @@ def test_a_short_scan_and_a_sites_names_and_unions(library, tmp_path):
         "Brain": "failed", "Eye_L": "failed", "Parotid_L": "review", "Parotids": "review",
     }  # fmt: skip
     assert organs["Eye_L"]["reasons"] == ["it lies outside the scan"]
-    assert organs["Parotid_L"]["reasons"] == ["cut by the scan's upper edge"]
+    assert organs["Parotid_L"]["reasons"][0] == "cut by the scan's upper edge"
     assert organs["Parotids"]["volume_cc"] > 1.4 * organs["Parotid_L"]["volume_cc"]
     assert "outside the scan" in done.stdout
     assert {p.name for p in (folder / "structures").iterdir()} == {
@@ -168,6 +165,7 @@ def test_a_short_scan_and_a_sites_names_and_unions(library, tmp_path):
     }
     rois = pydicom.dcmread(folder / "rtstruct.dcm").StructureSetROISequence
     assert [roi.ROIName for roi in rois] == ["Parotid_L", "Both glands"]
+    assert "upper edge" in rois[0].ROIDescription
 
 
 def test_a_batch_goes_on_past_bad_cases_and_names_stay_text(library, tmp_path):

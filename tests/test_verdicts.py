@@ -1,44 +1,81 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support import phantom
 
-from atlasseg.anatomy.body import find_body
 from atlasseg.anatomy.organs import Organ, standard_dictionary
-from atlasseg.imaging.volumes import Mask
+from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.quality.atlases import enough_matched, poor_matches
-from atlasseg.quality.verdicts import Evidence, failed, judge, judge_union
+from atlasseg.quality.evidence import Evidence, Profile
+from atlasseg.quality.verdicts import failed, judge, judge_union
+from atlasseg.registration.prepare import prepare
 
 ORGANS = standard_dictionary()
+CASE = phantom(1)
+PAROTID = CASE.masks["Parotid_L"].trimmed()
+SLICES = np.arange(PAROTID.grid.shape[2])
+MIDDLE_MM = round(float(PAROTID.grid.to_world([0, 0, 7])[2]), 2)
+LOW_IN_THE_MIDDLE = Profile(0.4, np.where(SLICES == 7, 0.1, 0.9))
 
 
-def verdict(organ, mask, **evidence):
-    ct = phantom(1).ct
-    return judge(
-        ORGANS[organ], mask, Evidence(**{"atlas_count": 9} | evidence), ct.grid, find_body(ct)
-    )
+def verdict(organ, mask, ct=CASE.ct, **changes):
+    mask = mask.trimmed()
+    good = Profile(0.9, np.full(mask.grid.shape[2], 0.9))
+    usual = Evidence(mask.softened(), 9, good, good, np.array([mask.volume_cc]), mask.length_mm)
+    return judge(ORGANS[organ], mask, replace(usual, **changes), prepare(ct, 3))
 
 
 @pytest.mark.parametrize(
-    ("drawn", "evidence", "status", "reason"),
+    ("changes", "reason"),
     [
-        ("Parotid_L", {"atlas_count": 3}, "ok", ""),
-        ("Parotid_R", {}, "failed", "not on the patient's left"),
-        ("Parotid_L", {"atlas_count": 2}, "review", "only 2 atlases"),
-        ("Parotid_L", {"folded_share": 0.02}, "review", "fold in 2.0%"),
-        ("Parotid_L", {"converged": False}, "review", "did not settle"),
-        ("Parotid_L", {"beyond_atlases": True}, "review", "may go on"),
+        ({"atlas_count": 3}, None),
+        ({"atlas_count": 2}, "only 2 atlases"),
+        ({"folded_share": 0.02}, "fold in 2.0%"),
+        ({"converged": False}, "did not settle"),
+        ({"beyond_atlases": True}, "may go on"),
+        ({"agreement": LOW_IN_THE_MIDDLE}, "atlases disagree"),
+        ({"similarity": LOW_IN_THE_MIDDLE}, "looks unlike"),
+        ({"library_cc": np.array([3 * PAROTID.volume_cc])}, "volume is 0.3 times"),
+        ({"library_cc": np.array([PAROTID.volume_cc / 2])}, "volume is 2.0 times"),
+        ({"mended": PAROTID}, "filled in"),
     ],
 )
-def test_each_signal(drawn, evidence, status, reason):
-    contoured = verdict("Parotid_L", phantom(1).masks[drawn], **evidence)
-    assert contoured.result.status == status
-    assert reason in "".join(contoured.result.reasons)
-    assert (contoured.mask is None) == (status == "failed")
+def test_each_signal(changes, reason):
+    result = verdict("Parotid_L", PAROTID, **changes).result
+    assert result.status == ("review" if reason else "ok")
+    assert [reason in each for each in result.reasons] == [True] * bool(reason)
+    if LOW_IN_THE_MIDDLE in changes.values():
+        assert result.findings[0].z_mm[0] == MIDDLE_MM
 
 
-def test_an_empty_contour_fails():
-    grid = phantom(1).ct.grid
-    assert verdict("Brainstem", Mask(grid, np.zeros(grid.shape, bool))).result.status == "failed"
+def test_the_wrong_side_fails():
+    contoured = verdict("Parotid_R", PAROTID)
+    assert (contoured.mask, contoured.result.status) == (None, "failed")
+
+
+def test_a_skipped_slice_and_an_island_are_named_with_their_slices():
+    [gap] = verdict("Parotid_L", Mask(PAROTID.grid, PAROTID.voxels & (SLICES != 7))).result.findings
+    assert (gap.reason, gap.z_mm) == ("it skips 1 slice", (MIDDLE_MM,))
+    whole = CASE.masks["Parotid_L"]
+    island = np.roll(whole.voxels & np.roll(whole.voxels, 6, axis=0), 25, axis=1)
+    [piece] = verdict("Parotid_L", Mask(whole.grid, whole.voxels | island)).result.findings
+    assert "from the rest" in piece.reason
+
+
+def test_metal_counts_beside_a_gland_but_not_far_from_it():
+    hu = CASE.ct.voxels.copy()
+    hu[tuple(np.round(CASE.ct.grid.to_index(PAROTID.centre_mm() - [14, 0, 0])).astype(int))] = 3071
+    scan = Image(CASE.ct.grid, hu)
+    assert verdict("Parotid_L", PAROTID, scan).result.reasons == ("metal lies in or beside it",)
+    assert verdict("Parotid_R", CASE.masks["Parotid_R"], scan).result.status == "ok"
+
+
+def test_a_tube_is_cut_only_if_the_scan_ends_early():
+    cord = CASE.masks["SpinalCord"]
+    assert verdict("SpinalCord", cord).result.status == "ok"
+    longer = {"library_length_mm": 2 * cord.length_mm, "library_cc": np.array([2 * cord.volume_cc])}
+    assert verdict("SpinalCord", cord, **longer).result.reasons == ("cut by the scan's lower edge",)
 
 
 def test_a_union_with_a_failed_part_fails():

@@ -3,9 +3,10 @@
 import difflib
 import tomllib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
 from atlasseg.anatomy.spelling import Side, Spelling, readings, spelling
 from atlasseg.runtime.errors import InputError
@@ -18,6 +19,7 @@ class Organ:
     """`name` names files and results. `roi_name` is what the planning system shows.
 
     A `tube` runs down the neck to wherever its contour was stopped, and `joins` an organ above it.
+    One `in_pieces` may rightly have several. A chest scan may show one that is not `in_head`.
     """
 
     name: str
@@ -29,6 +31,8 @@ class Organ:
     parts: tuple[str, ...] = ()
     tube: bool = False
     joins: str | None = None
+    in_pieces: bool = False
+    in_head: bool = True
 
     @property
     def side(self) -> Side | None:
@@ -82,22 +86,14 @@ class Dictionary:
 def standard_dictionary() -> Dictionary:
     """The TG-263 organs of the head and neck."""
     table = tomllib.loads(files(__package__).joinpath("organs.toml").read_text(encoding="utf-8"))
-    organs = [
-        Organ(
-            name,
-            name,
-            entry["colour"],
-            entry.get("fma"),
-            tuple(entry["aliases"]),
-            tube=entry.get("tube", False),
-            joins=entry.get("joins"),
-        )
-        for name, entry in table["single"].items()
-    ]
+    organs = [_organ(name, entry) for name, entry in table["single"].items()]
     for stem, entry in table["paired"].items():
-        for (suffix, side), colour, fma in zip(
-            _SIDES.items(), entry["colour"], entry["fma"], strict=True
-        ):
-            aliases = tuple(f"{alias} {side}" for alias in entry["aliases"])
-            organs.append(Organ(stem + suffix, stem + suffix, colour, fma, aliases))
+        for n, (suffix, side) in enumerate(_SIDES.items()):
+            aliases = [f"{alias} {side}" for alias in entry["aliases"]]
+            own = {"aliases": aliases, "colour": entry["colour"][n], "fma": entry["fma"][n]}
+            organs.append(_organ(stem + suffix, entry | own))
     return Dictionary(organs)
+
+
+def _organ(name: str, entry: dict[str, Any]) -> Organ:
+    return replace(Organ(name, name, **entry), aliases=tuple(entry["aliases"]))

@@ -15,8 +15,7 @@ from atlasseg.imaging.volumes import Image
 
 # No prior is so sure that the panel cannot overrule it.
 _PRIOR_FLOOR = 0.01
-_SMOOTHING_MM = 1.8
-_SMOOTHING_SHARE = 0.06
+_MAX_SMOOTHING_MM = 1.8
 _FACES = ndimage.generate_binary_structure(3, 1).astype(np.float32)
 _FACES[1, 1, 1] = 0
 
@@ -49,7 +48,8 @@ def fuse(ballot: Ballot, settings: Vote | Staple | Steps) -> Fusion:
     voxels = support.sum(dtype=float) * _median_over_mean(ballot, support)
     # Odds multiply over the seats. Their mean keeps a slope across the edge to cut anywhere on.
     support[disputed] = expit(2 * result.log_odds / len(panel.marks))
-    return Fusion(_with_volume(Image(ballot.grid, support), voxels), vote, result.converged)
+    sized = _with_volume(Image(ballot.grid, support), voxels, _scatter_mm(ballot, vote))
+    return Fusion(sized, vote, result.converged)
 
 
 def _panel(ballot: Ballot, voxels: Bools, settings: Staple | Steps) -> Panel:
@@ -82,7 +82,19 @@ def _median_over_mean(ballot: Ballot, share: Floats) -> float:
     return float(np.median(volumes) / np.mean(volumes))
 
 
-def _with_volume(support: Image, voxels: float) -> Image:
+def _scatter_mm(ballot: Ballot, vote: Image) -> float:
+    """How far the atlases' edges lie from their mean edge. Finer detail than that is chance."""
+    mean = vote.voxels * FULL
+    apart = sum(
+        np.abs(each - mean).sum(where=each != ABSTAIN, dtype=float) for each in ballot.marks
+    )
+    turnout = ballot.turnout()
+    slopes = np.gradient(np.pad(mean, 1, "edge"), *ballot.grid.spacing_mm)
+    edge = (np.linalg.norm(slopes, axis=0)[1:-1, 1:-1, 1:-1] * turnout).sum()
+    return min(float(apart / max(edge, 1e-6)), _MAX_SMOOTHING_MM)
+
+
+def _with_volume(support: Image, voxels: float, sigma_mm: float) -> Image:
     """The support, smoothed and then bent so that this many voxels have a half or more.
 
     EM puts the edge in the middle of the disputed band, which swells a convex organ, and a vote
@@ -90,9 +102,6 @@ def _with_volume(support: Image, voxels: float) -> Image:
     """
     if (count := min(round(voxels), support.voxels.size)) < 1:
         return Image(support.grid, np.zeros_like(support.voxels))
-    # A lens or a nerve is smoothed less, in proportion to its size.
-    size_mm = np.cbrt(1000 * count * support.grid.voxel_cc)
-    sigma_mm = min(_SMOOTHING_MM, _SMOOTHING_SHARE * size_mm)
     smooth = ndimage.gaussian_filter(
         support.voxels, sigma_mm / support.grid.spacing_mm, mode="nearest"
     )

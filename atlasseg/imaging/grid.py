@@ -68,7 +68,7 @@ class Grid:
         """The matrix from the world to indices."""
         return np.linalg.inv(self.affine)
 
-    @property
+    @cached_property
     def spacing_mm(self) -> Floats:
         return np.asarray(np.linalg.norm(self.affine[:3, :3], axis=0))
 
@@ -76,7 +76,7 @@ class Grid:
     def voxel_cc(self) -> float:
         return abs(float(np.linalg.det(self.affine))) / 1000
 
-    @property
+    @cached_property
     def corners_mm(self) -> Floats:
         """The centres of the eight corner voxels."""
         return self.to_world(list(product(*((0, size - 1) for size in self.shape))))
@@ -126,7 +126,7 @@ class Grid:
         """For a grid with parallel axes: where its voxels lie along each axis, in our indices."""
         matrix = self.inverse @ other.affine
         steps = np.diag(matrix)[:3]
-        if not np.allclose(matrix[:3, :3], np.diag(steps), atol=1e-5):
+        if np.abs(matrix[:3, :3] - np.diag(steps)).max() > 1e-5:
             raise ValueError("the two grids' axes must be parallel")
         return [matrix[a, 3] + steps[a] * np.arange(other.shape[a]) for a in range(3)]
 

@@ -39,9 +39,12 @@ def local_moments(first: Image, second: Image, valid: Mask, sigma_mm: Floats) ->
     """In a Gaussian window cut at 3σ. Only valid voxels are samples."""
     grid = first.grid
     sigmas = sigma_mm / grid.spacing_mm
-    window = [_gaussian(size, sigma) for size, sigma in zip(grid.shape, sigmas, strict=True)]
-    # Double precision, since on raw HU the variances are small differences of large numbers.
-    weight = valid.voxels.astype(np.float64)
+    # On raw HU the variances are small differences of large numbers, and need double precision.
+    precision = np.float32 if first.voxels.dtype == np.float32 else np.float64
+    window: list[Floats] = [
+        _gaussian(*each).astype(precision) for each in zip(grid.shape, sigmas, strict=True)
+    ]
+    weight = valid.voxels.astype(precision)
     a, b = first.voxels * weight, second.voxels * weight
     total = np.maximum(along_axes(weight, window), 1e-12)
     mean_a, mean_b, aa, bb, ab = (

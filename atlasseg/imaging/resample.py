@@ -10,7 +10,7 @@ from atlasseg.imaging.transforms import IDENTITY, Deformation, Transform
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.runtime.jit import kernel
 
-_SEARCH_MM = 4.0
+_SEARCH_MM = (15.0, 3.0)
 
 
 @kernel
@@ -91,18 +91,18 @@ def with_unions(masks: Mapping[str, Mask], unions: Mapping[str, Sequence[str]]) 
 
 def landing(mask: Mask, grid: Grid, deformation: Deformation) -> Floats:
     """Points whose box holds all of `grid` that lands in the mask; none if no part does."""
-    box = mask.softened().grid
-    reach_mm = float(np.abs(deformation.offsets_mm).max())
-    near = grid.window_round(deformation.affine.inverse().map(box.corners_mm), 2 * reach_mm)
-    coarse = grid.cropped(near).coarsened(_SEARCH_MM)
-    indices = deformation.indices_on(coarse, box)
-    # The box is widened so that even a lens catches a sample.
-    slack = (_SEARCH_MM / box.spacing_mm)[:, None, None, None]
+    box = mask.grid.padded(1)
     half = (np.array(box.shape)[:, None, None, None] - 1) / 2
-    hit = (np.abs(indices - half) <= half + slack).all(axis=0)
-    if not hit.any():
-        return np.empty((0, 3))
-    return coarse.cropped(bounding_window(hit)).padded(1).corners_mm
+    points_mm = grid.corners_mm
+    for step_mm in _SEARCH_MM:
+        coarse = grid.cropped(grid.window_round(points_mm)).coarsened(step_mm)
+        # The box is widened so that even a lens catches a sample.
+        slack = (step_mm / box.spacing_mm)[:, None, None, None]
+        hit = (np.abs(deformation.indices_on(coarse, box) - half) <= half + slack).all(axis=0)
+        if not hit.any():
+            return np.empty((0, 3))
+        points_mm = coarse.cropped(bounding_window(hit)).padded(1).corners_mm
+    return points_mm
 
 
 def warp_mask(mask: Mask, grid: Grid, deformation: Deformation) -> Mask:

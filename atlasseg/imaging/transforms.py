@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from atlasseg.imaging.arrays import Floats, along_axes
-from atlasseg.imaging.grid import Grid, apply_affine, translation
+from atlasseg.imaging.grid import Grid, Window, apply_affine, translation
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,18 +73,31 @@ class Deformation:
             for axis, positions in enumerate(self.lattice.positions_of(grid))
         ]
 
+    def part(self, window: Window) -> "Deformation":
+        """Some of the nodes, as a view."""
+        return Deformation(self.affine, self.lattice.cropped(window), self.offsets_mm[:, *window])
+
+    def near(self, grid: Grid) -> "Deformation":
+        """The same on `grid`, without the nodes that do not act there."""
+        nodes, size = self.lattice.to_index(grid.corners_mm), np.array(self.lattice.shape)
+        first = np.clip(np.floor(nodes.min(axis=0)) - 1, 0, size - 4).astype(int)
+        stop = np.clip(np.ceil(nodes.max(axis=0)) + 2, first + 4, size).astype(int)
+        return self.part(tuple(map(slice, first, stop)))
+
     def indices_on(self, grid: Grid, source: Grid) -> Floats:
         """Where each voxel of `grid` lands in the indices of `source`; shape (3, *grid.shape)."""
-        offsets = np.tensordot(source.inverse[:3, :3], self.offsets_mm, axes=1)
+        near = self.near(grid)
+        offsets = np.tensordot(source.inverse[:3, :3].astype(np.float32), near.offsets_mm, axes=1)
         indices = self.affine.indices_on(grid, source)
-        indices += along_axes(offsets, self.bases(grid))
+        indices += along_axes(offsets, near.bases(grid))
         return indices
 
     def jacobian_on(self, grid: Grid) -> Floats:
         """The ratio of atlas to target volume at each voxel. At or below 0, space is folded."""
         linear = (self.affine.matrix @ self.lattice.affine)[:3, :3].astype(np.float32)
+        near = self.near(grid)
         u, v, w = (
-            along_axes(self.offsets_mm, self.bases(grid, axis)) + linear[:, axis, None, None, None]
+            along_axes(near.offsets_mm, near.bases(grid, axis)) + linear[:, axis, None, None, None]
             for axis in range(3)
         )
         triple = sum(u[i] * (v[i - 2] * w[i - 1] - v[i - 1] * w[i - 2]) for i in range(3))

@@ -1,75 +1,158 @@
 """Gives each contour a status, with no reference to compare it with."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from atlasseg.anatomy.organs import Organ
 from atlasseg.anatomy.sides import contradicts
+from atlasseg.imaging.arrays import Ints
 from atlasseg.imaging.resample import union
 from atlasseg.imaging.scans import Prepared
-from atlasseg.imaging.volumes import Mask
-from atlasseg.quality.evidence import Evidence
+from atlasseg.imaging.volumes import Image, Mask
+from atlasseg.quality.evidence import Evidence, Profile
+from atlasseg.quality.findings import breaks, distances_mm, finding
 from atlasseg.quality.shape import edges_met
-from atlasseg.results import OrganResult
+from atlasseg.results import Finding, OrganResult
 
 MIN_ATLASES = 3
+OUTSIDE = "it lies outside the scan"
+# Set on half of OpenKBP, to flag about a fifth of its organs; see docs/accuracy.md.
+_MIN_AGREEMENT = 0.65
+_MIN_SIMILARITY = 0.55
+_MAX_VOLUME_RATIO = 1.9
 _MAX_FOLDED_SHARE = 0.001
+_MAX_MENDED_MM = 6.0
+# A tube leaves most scans at the bottom, which matters only if the scan ends early.
+_MIN_TUBE_SHARE = 0.75
+# Fillings are always near the mandible, and its edge stands out through their streaks.
+_METAL_MM, _METAL_BY_BONE_MM = 10.0, 2.0
+_WORST_SLICES = 3
 
 
 @dataclass(frozen=True, eq=False)
 class Contoured:
-    """An organ's verdict and, unless it failed, its mask."""
+    """An organ's verdict, its mask unless it failed, and the atlases' plain vote round it."""
 
     organ: Organ
     result: OrganResult
     mask: Mask | None = None
-    evidence: Evidence | None = None
+    vote: Image | None = None
 
 
 def failed(organ: Organ, *reasons: str) -> Contoured:
-    return Contoured(organ, OrganResult(status="failed", reasons=reasons, roi_name=organ.roi_name))
+    return Contoured(organ, verdict(organ, None, [finding(reason) for reason in reasons]))
+
+
+def verdict(
+    organ: Organ, mask: Mask | None, findings: Sequence[Finding], **figures: Any
+) -> OrganResult:
+    return OrganResult(
+        status="failed" if mask is None else "review" if findings else "ok",
+        reasons=tuple(each.reason for each in findings),
+        findings=tuple(findings),
+        volume_cc=round(mask.volume_cc, 3) if mask else 0.0,
+        roi_name=organ.roi_name,
+        **figures,
+    )
 
 
 def judge(organ: Organ, mask: Mask, evidence: Evidence, target: Prepared) -> Contoured:
-    scan, body = target.grid, target.body
-    if contradicts(organ.side, mask, body):
+    """`mask` is trimmed, on the target's upright lattice."""
+    if contradicts(organ.side, mask, target.body):
         return failed(organ, f"the contour is not on the patient's {organ.side}")
-    reasons = (*_doubts(evidence), *(f"cut by the scan's {e} edge" for e in edges_met(mask, scan)))
-    result = OrganResult(
-        status="review" if reasons else "ok",
-        reasons=reasons,
-        volume_cc=round(mask.volume_cc, 3),
-        roi_name=organ.roi_name,
+    cuts = list(_cuts(organ, mask, evidence, target))
+    findings = [
+        *_on_the_atlases(mask, evidence),
+        *cuts,
+        *_on_the_scan(organ, mask, evidence, target),
+        *_on_the_size(organ, mask, evidence, is_cut=bool(cuts)),
+        *breaks(organ, mask),
+    ]
+    result = verdict(
+        organ,
+        mask,
+        findings,
         atlas_count=evidence.atlas_count,
         folded_share=evidence.folded_share,
+        agreement=round(evidence.agreement.whole, 3),
+        similarity=round(evidence.similarity.whole, 3),
     )
-    return Contoured(organ, result, mask, evidence)
+    return Contoured(organ, result, mask, evidence.vote)
 
 
-def _doubts(evidence: Evidence) -> list[str]:
-    count, folded = evidence.atlas_count, evidence.folded_share
-    doubts = {
-        f"rests on only {count} atlas{'es' * (count != 1)}": count < MIN_ATLASES,
-        f"the registrations fold in {folded:.1%} of it": folded > _MAX_FOLDED_SHARE,
-        "the fusion did not settle": not evidence.converged,
-        "it stops where the atlases' scans stop, and may go on": evidence.beyond_atlases,
-    }
-    return [doubt for doubt, holds in doubts.items() if holds]
+def _on_the_atlases(mask: Mask, evidence: Evidence) -> Iterator[Finding]:
+    count, agreement = evidence.atlas_count, evidence.agreement
+    if count < MIN_ATLASES:
+        yield finding(f"rests on only {count} atlas{'es' * (count != 1)}")
+    elif agreement.whole < _MIN_AGREEMENT:
+        reason = f"the atlases disagree on its outline (overlap {agreement.whole:.0%})"
+        yield finding(reason, mask, _worst(mask, agreement))
+    if evidence.folded_share > _MAX_FOLDED_SHARE:
+        yield finding(f"the registrations fold in {evidence.folded_share:.1%} of it")
+    if not evidence.converged:
+        yield finding("the fusion did not settle")
+    if added := evidence.mended:
+        slices = np.flatnonzero(added.voxels.any(axis=(0, 1)))
+        if (length_mm := len(slices) * added.grid.spacing_mm[2]) > _MAX_MENDED_MM:
+            yield finding(f"{length_mm:.0f} mm of it were filled in to close a gap", added, slices)
+
+
+def _cuts(organ: Organ, mask: Mask, evidence: Evidence, target: Prepared) -> Iterator[Finding]:
+    long_enough = organ.tube and mask.length_mm >= _MIN_TUBE_SHARE * evidence.library_length_mm
+    last = mask.grid.shape[2] - 1
+    for edge in edges_met(mask, target.grid):
+        if not (edge == "lower" and long_enough):
+            k = {"lower": 0, "upper": last}.get(edge, last // 2)
+            yield finding(f"cut by the scan's {edge} edge", mask, [k])
+    if evidence.beyond_atlases and not long_enough:
+        yield finding("it stops where the atlases' scans stop, and may go on")
+
+
+def _on_the_scan(
+    organ: Organ, mask: Mask, evidence: Evidence, target: Prepared
+) -> Iterator[Finding]:
+    if evidence.similarity.whole < _MIN_SIMILARITY:
+        reason = "the scan looks unlike the atlases here, as with a tumour, surgery or streaks"
+        yield finding(reason, mask, _worst(mask, evidence.similarity))
+    if len(target.metal_mm):
+        limit_mm = _METAL_BY_BONE_MM if organ.name.startswith("Bone") else _METAL_MM
+        near_mm = target.metal_mm[distances_mm(target.metal_mm, mask) <= limit_mm]
+        if len(near_mm):
+            slices = np.clip(np.round(mask.grid.to_index(near_mm)[:, 2]), 0, mask.grid.shape[2] - 1)
+            yield finding("metal lies in or beside it", mask, np.unique(slices))
+
+
+def _on_the_size(
+    organ: Organ, mask: Mask, evidence: Evidence, *, is_cut: bool
+) -> Iterator[Finding]:
+    ratio = mask.volume_cc / float(np.median(evidence.library_cc))
+    if organ.tube:
+        ratio *= evidence.library_length_mm / mask.length_mm
+    if ratio > _MAX_VOLUME_RATIO or (ratio < 1 / _MAX_VOLUME_RATIO and not is_cut):
+        what = "cross-section" if organ.tube else "volume"
+        yield finding(f"its {what} is {ratio:.1f} times the library's median")
+
+
+def _worst(mask: Mask, profile: Profile) -> Ints:
+    """The slices that lose the most, so not merely the organ's tips."""
+    loss = (1 - profile.slices) * mask.voxels.sum(axis=(0, 1))
+    return np.argsort(-loss, kind="stable")[:_WORST_SLICES]
 
 
 def judge_union(organ: Organ, parts: Sequence[Contoured]) -> Contoured:
     """A union is as good as its worst part; with a part missing it would mislead."""
-    reasons = tuple(f"{p.organ.name}: {reason}" for p in parts for reason in p.result.reasons)
+    findings = [
+        Finding(reason=f"{part.organ.name}: {each.reason}", z_mm=each.z_mm)
+        for part in parts
+        for each in part.result.findings
+    ]
     masks = [part.mask for part in parts if part.mask]
-    if len(masks) < len(parts):
-        return failed(organ, *reasons)
-    mask = union(masks)
-    result = OrganResult(
-        status="review" if reasons else "ok",
-        reasons=reasons,
-        volume_cc=round(mask.volume_cc, 3),
-        roi_name=organ.roi_name,
-        atlas_count=min(part.result.atlas_count for part in parts),
-        folded_share=max(part.result.folded_share for part in parts),
+    mask = union(masks) if len(masks) == len(parts) else None
+    count = min(part.result.atlas_count for part in parts)
+    folded = max(part.result.folded_share for part in parts)
+    return Contoured(
+        organ, verdict(organ, mask, findings, atlas_count=count, folded_share=folded), mask
     )
-    return Contoured(organ, result, mask)

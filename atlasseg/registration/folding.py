@@ -33,7 +33,7 @@ def unfold(deformation: Deformation) -> Deformation:
     for _ in range(_MAX_ROUNDS):
         crushed = np.zeros(result.lattice.shape, dtype=bool)
         for window in pending:
-            crushed[window] |= _crushed_nodes(_part(result, window))
+            crushed[window] |= _crushed_nodes(result.part(window))
         if not crushed.any():
             return result
         # Smoothing changes the spline up to two cells from a node; only there can a fold remain.
@@ -42,11 +42,6 @@ def unfold(deformation: Deformation) -> Deformation:
         for window in pending:
             _relax(result.offsets_mm[:, *window], crushed[window])
     raise RegistrationError("the deformation folds, and smoothing does not mend it")
-
-
-def _part(deformation: Deformation, window: Window) -> Deformation:
-    lattice = deformation.lattice.cropped(window)
-    return replace(deformation, lattice=lattice, offsets_mm=deformation.offsets_mm[:, *window])
 
 
 def _crushed_nodes(deformation: Deformation) -> Bools:

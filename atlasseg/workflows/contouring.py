@@ -12,12 +12,10 @@ from atlasseg.imaging.resample import rescale
 from atlasseg.imaging.scans import Prepared
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.quality.evidence import gather
-from atlasseg.quality.verdicts import Contoured, failed, judge
+from atlasseg.quality.verdicts import OUTSIDE, Contoured, failed, judge
 from atlasseg.recipe import Recipe
 from atlasseg.workflows.aligning import Alignment, Choice
 from atlasseg.workflows.library import Atlas
-
-OUTSIDE = "it lies outside the scan"
 
 
 def contour(

@@ -8,7 +8,7 @@ from atlasseg.anatomy.organs import Dictionary, Organ
 from atlasseg.imaging.scans import Prepared
 from atlasseg.quality.atlases import enough_matched
 from atlasseg.quality.library_rules import Flaw
-from atlasseg.quality.verdicts import Contoured, judge_union
+from atlasseg.quality.verdicts import OUTSIDE, Contoured, judge_union
 from atlasseg.recipe import Recipe
 from atlasseg.results import NOT_SELECTED, AtlasResult
 from atlasseg.runtime.cluster import Cluster, Pending
@@ -25,6 +25,7 @@ class OrganPlan:
 
     wanted: tuple[Organ, ...]
     fused: tuple[Organ, ...]
+    is_whole_library: bool
 
 
 def plan_organs(asked: Sequence[Organ], dictionary: Dictionary, library: Library) -> OrganPlan:
@@ -37,7 +38,9 @@ def plan_organs(asked: Sequence[Organ], dictionary: Dictionary, library: Library
     wanted = [organ for organ in dictionary if organ in asked] or offered
     needed = {name for organ in wanted for name in organ.parts or [organ.name]}
     needed |= present & {dictionary[name].joins or "" for name in needed}
-    return OrganPlan(tuple(wanted), tuple(organ for organ in dictionary if organ.name in needed))
+    return OrganPlan(
+        tuple(wanted), tuple(organ for organ in dictionary if organ.name in needed), not asked
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,12 +89,17 @@ class Graph:
                 "and neck as the library knows them, or its orientation is wrong"
             )
             return Outcome((), atlases, error)
-        organs = self._organs()
+        fused = {name: pending.result() for name, pending in self.contours.items()}
+        in_head = [each.result.reasons for each in fused.values() if each.organ.in_head]
+        if in_head and set(in_head) == {(OUTSIDE,)} and self.plan.is_whole_library:
+            return Outcome(
+                (), atlases, "the scan is not a head and neck: it shows none of its organs"
+            )
+        organs = self._wanted(fused)
         drawn = any(organ.mask for organ in organs)
         return Outcome(organs, atlases, "" if drawn else "no organ could be contoured")
 
-    def _organs(self) -> tuple[Contoured, ...]:
-        fused = {name: pending.result() for name, pending in self.contours.items()}
+    def _wanted(self, fused: Mapping[str, Contoured]) -> tuple[Contoured, ...]:
         return tuple(
             judge_union(organ, [fused[part] for part in organ.parts])
             if organ.parts

@@ -137,6 +137,8 @@ class _Batch:
     def _start(self, case: Case, rank: int) -> _Running | CaseResult:
         recipe, scan = self.options.recipe, Fingerprint.of(case.ct)
         name, digest = self._free_name(case.source, scan), self._inputs_digest(case)
+        if name != case.source.name:
+            self.progress.notice(f"{case.source.name} is another scan's output, so this is {name}")
         if (stored := stored_result(self.output, name)) and stored.inputs_digest == digest:
             self.progress.notice(f"{name}: already done with these inputs")
             for path in self.output.edited_files(name):
