@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 from atlasseg import __version__
 
 Status: TypeAlias = Literal["ok", "review", "failed"]
+Command: TypeAlias = Literal["segment", "check"]
 NOT_SELECTED = "other atlases are more like the scan"
 WORST_FIRST: tuple[Status, ...] = ("failed", "review", "ok")
 
@@ -60,6 +61,7 @@ class CaseResult(Identity):
 
     format_version: Literal[1] = 1
     software_version: str = __version__
+    command: Command = "segment"
     case: str
     source: str = ""
     scan_digest: str = ""
@@ -73,6 +75,12 @@ class CaseResult(Identity):
     @property
     def failed(self) -> bool:
         return bool(self.error)
+
+    @property
+    def status(self) -> Status:
+        """The worst of its organs'."""
+        statuses = {organ.status for organ in self.organs.values()}
+        return "failed" if self.failed else min(statuses, key=WORST_FIRST.index, default="ok")
 
     def dropped_atlases(self) -> dict[str, str]:
         """Those left out for a fault, each with the reason."""

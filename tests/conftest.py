@@ -5,7 +5,8 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from support import phantom
+from selenium import webdriver
+from support import files_in, phantom, run
 
 from atlasseg.formats.cases import write_nifti_case
 from atlasseg.workflows.demo import write_dicom_phantom
@@ -67,3 +68,35 @@ def patient(tmp_path_factory):
     folder = tmp_path_factory.mktemp("synthetic") / "patient"
     write_dicom_phantom(phantom(100), folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def contoured(library, patient, tmp_path_factory):
+    """What `segment` wrote for the synthetic patient. Copy it before changing it."""
+    out = tmp_path_factory.mktemp("run") / "out"
+    before = files_in(patient) | files_in(library)
+    run("segment", patient, "--atlases", library, "--out", out)
+    assert files_in(patient) | files_in(library) == before
+    return out / "patient"
+
+
+@pytest.fixture(scope="session")
+def browser(program, tmp_path_factory):
+    """Headless Chromium. Downloads go to `browser.downloads`."""
+    options, downloads = webdriver.ChromeOptions(), tmp_path_factory.mktemp("downloads")
+    options.binary_location = program("chromium")
+    as_root = hasattr(os, "geteuid") and os.geteuid() == 0
+    quiet = "background-networking", "component-update", "sync", "gpu", "quic", "dev-shm-usage"
+    for flag in (
+        "headless",
+        "no-first-run",
+        "window-size=1300,1000",
+        *(f"disable-{q}" for q in quiet),
+        *["no-sandbox"] * as_root,
+    ):
+        options.add_argument(f"--{flag}")
+    options.add_experimental_option("prefs", {"download.default_directory": str(downloads)})
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver"))) as driver:
+        driver.downloads = downloads
+        yield driver

@@ -1,7 +1,10 @@
 """Small things that many tests make."""
 
+import csv
+import json
 import subprocess
 import sys
+import time
 from functools import cache
 
 import numpy as np
@@ -9,6 +12,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from atlasseg.anatomy.phantom import make_phantom
+from atlasseg.formats.image_files import read_mask
 from atlasseg.imaging.grid import Grid, translation
 from atlasseg.imaging.resample import resample_mask, warp
 from atlasseg.imaging.transforms import Affine
@@ -84,3 +88,32 @@ def same_region(first, second):
     """Whether two masks on one lattice hold the same voxel centres."""
     again = resample_mask(first, second.grid).voxels
     return first.voxels.sum() == second.voxels.sum() and np.array_equal(again, second.voxels)
+
+
+def result_of(folder):
+    return json.loads((folder / "result.json").read_text(encoding="utf-8"))
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def summary_of(out):
+    return rows_of(out / "summary.csv")
+
+
+def mask_of(folder, organ):
+    return read_mask(folder / "structures" / f"{organ}.nii.gz")
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return found

@@ -1,4 +1,7 @@
 import errno
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -51,6 +54,24 @@ def test_an_interrupted_write_leaves_what_was_there(tmp_path, fault, seen):
         publish(tmp_path, fault, a="2")
     assert contents(tmp_path / "case") == {"a": "1"}
     assert not list(tmp_path.glob(".atlasseg-staging*"))
+
+
+@pytest.mark.parametrize("survived", [0, 1])
+def test_a_kill_between_the_two_renames_loses_nothing(tmp_path, survived):
+    publish(tmp_path, a="1")
+    (tmp_path / "case" / "notes").write_text("mine")
+    script = f"""
+import os, pathlib
+from test_output import publish
+rename, left = pathlib.Path.rename, iter(range({survived}))
+pathlib.Path.rename = lambda a, b: (rename(a, b), next(left, None) is None and os._exit(9))
+publish(pathlib.Path({str(tmp_path)!r}), a="2")
+"""
+    killed = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, check=False)
+    assert killed.returncode == 9
+    with output_folder(tmp_path):
+        assert contents(tmp_path / "case") == {"a": "12"[survived], "notes": "mine"}
+    assert [path.name for path in tmp_path.iterdir()] == ["case"]
 
 
 def test_loose_files_follow_the_same_rules(tmp_path):

@@ -11,13 +11,14 @@ from support import (
     BENCHMARK_TARGETS,
     FIVE_ORGANS,
     linked,
+    mask_of,
     reordered,
+    result_of,
     run,
     same_region,
     turned,
 )
 from test_rtstruct_writing import plastimatch_masks, validator_errors
-from test_segment import mask_of, result_of
 
 from atlasseg.anatomy.naming import organ_named
 from atlasseg.anatomy.organs import standard_dictionary

@@ -1,6 +1,5 @@
 """The whole job through the real command, on synthetic patients."""
 
-import csv
 import json
 import shutil
 
@@ -8,40 +7,24 @@ import numpy as np
 import pydicom
 import pytest
 from dicom_making import read
-from support import linked, phantom, reordered, run, same_region, smooth_noise
+from support import (
+    linked,
+    mask_of,
+    phantom,
+    reordered,
+    result_of,
+    run,
+    same_region,
+    smooth_noise,
+    summary_of,
+)
 from test_rtstruct_writing import plastimatch_masks, validator_errors
 
 from atlasseg import __version__
 from atlasseg.formats.cases import write_nifti_case
-from atlasseg.formats.image_files import read_image, read_mask, write_nifti
+from atlasseg.formats.image_files import read_image, write_nifti
 from atlasseg.imaging.volumes import Image
 from atlasseg.metrics.scores import dice
-
-
-def result_of(folder):
-    return json.loads((folder / "result.json").read_text(encoding="utf-8"))
-
-
-def summary_of(out):
-    with (out / "summary.csv").open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def mask_of(folder, organ):
-    return read_mask(folder / "structures" / f"{organ}.nii.gz")
-
-
-def files_in(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-@pytest.fixture(scope="module")
-def contoured(library, patient, tmp_path_factory):
-    out = tmp_path_factory.mktemp("out")
-    before = files_in(patient) | files_in(library)
-    run("segment", patient, "--atlases", library, "--out", out)
-    assert files_in(patient) | files_in(library) == before
-    return out / "patient"
 
 
 def test_every_organ_of_the_library_is_contoured_well(contoured, patient):

@@ -24,6 +24,7 @@ class Naming:
     organ: str | None
     note: str = ""
     doubtful: bool = False
+    wrong_side: bool = False
 
     def __str__(self) -> str:
         outcome = f"is {self.organ}" if self.organ else "is left out"
@@ -66,7 +67,7 @@ def _name(structure: Structure, dictionary: Dictionary, body: Mask | None) -> Na
         return Naming(name, None, structure.absence, doubtful=True)
     if body is not None and contradicts(organ.side, structure.mask, body):
         note = f"it is named {organ.side} but lies on the other side of the patient"
-        return Naming(name, None, note, doubtful=True)
+        return Naming(name, None, note, doubtful=True, wrong_side=True)
     if _MACHINE_PREFIX.match(name):
         return Naming(name, organ.name, "its prefix suggests an unreviewed machine contour", True)
     return Naming(name, organ.name)

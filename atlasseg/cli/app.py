@@ -1,7 +1,9 @@
 """The `atlasseg` command. Each one imports its workflow late, so that `--help` is quick."""
 
+import os
 import signal
 import sys
+from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -9,8 +11,9 @@ from typing import Annotated
 import typer
 
 from atlasseg import __version__
-from atlasseg.cli import options, printing
+from atlasseg.cli import grade, options, printing
 from atlasseg.cli.terminal import say, shown_progress, warn
+from atlasseg.results import CaseResult
 from atlasseg.runtime.errors import AtlassegError, InputError
 
 SOME_CASE_FAILED, UNUSABLE = 1, 2
@@ -21,6 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(grade.app, name="grade")
 
 
 def _show_version(asked: bool) -> None:
@@ -74,11 +78,60 @@ def segment(
     chosen = options.gathered(pipeline, organ, site, series, structure_set, workers, scheduler)
     with shown_progress() as progress:
         results = segment(cases, atlases, out, chosen, progress, printing.print_result)
+    _end_batch(results, "contoured", out)
+
+
+@app.command()
+def check(
+    cases: Annotated[list[Path], typer.Argument(metavar="CASE...", help="Contoured cases.")],
+    atlases: options.Atlases,
+    out: options.Out,
+    limits: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The output of validate.")
+    ] = None,
+    pipeline: options.Pipeline = "default",
+    organ: options.Organs = None,
+    site: options.SiteFile = None,
+    series: options.Series = None,
+    structure_set: options.StructureSets = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Give a second opinion on the contours that a case has."""
+    from atlasseg.workflows.check import check
+
+    chosen = options.gathered(pipeline, organ, site, series, structure_set, workers, scheduler)
+    with shown_progress() as progress:
+        results = check(cases, atlases, out, chosen, limits, progress, printing.print_result)
+    _end_batch(results, "checked", out)
+
+
+def _end_batch(results: Sequence[CaseResult], verb: str, out: Path) -> None:
     failed = [result.case for result in results if result.failed]
-    say(f"\n{len(results) - len(failed)} of {len(results)} cases contoured into {out}")
+    say(f"\n{len(results) - len(failed)} of {len(results)} cases {verb}; see {out / 'index.html'}")
     if failed:
         warn(f"Failed: {', '.join(failed)}")
         raise typer.Exit(SOME_CASE_FAILED)
+
+
+@app.command()
+def audit(
+    library: options.Library,
+    out: options.Out,
+    organ: options.Organs = None,
+    site: options.SiteFile = None,
+    series: options.Series = None,
+    structure_set: options.StructureSets = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Find what is wrong or uneven in an atlas library."""
+    from atlasseg.workflows.audit import audit
+
+    chosen = options.gathered("default", organ, site, series, structure_set, workers, scheduler)
+    with shown_progress() as progress:
+        printing.print_audit(audit(library, out, chosen, progress))
+    say(f"\nReport: {out / 'report.html'}")
 
 
 @app.command()
@@ -93,11 +146,10 @@ def score(
     structure_set: options.StructureSets = None,
 ) -> None:
     """Compare two sets of contours. An organ that AUTO lacks scores Dice 0."""
-    from atlasseg.formats.dicom.choice import Choices
     from atlasseg.formats.site import read_site
     from atlasseg.workflows.score import compare
 
-    choices = Choices(tuple(series or ()), tuple(structure_set or ()))
+    choices = options.choices(series, structure_set)
     comparison = compare(auto, reference, organ or (), read_site(site), choices, tolerance_mm)
     printing.print_namings(comparison)
     if as_json:
@@ -108,7 +160,7 @@ def score(
 
 @app.command()
 def validate(
-    library: Annotated[Path, typer.Argument(metavar="LIB", help="A folder of contoured cases.")],
+    library: options.Library,
     out: options.Out,
     pipeline: options.Pipelines = None,
     target: Annotated[list[str] | None, typer.Option(help="Only this case. Repeatable.")] = None,
@@ -147,11 +199,10 @@ def convert(
     structure_set: options.StructureSets = None,
 ) -> None:
     """Write a case, image and contours, as NIfTI or DICOM."""
-    from atlasseg.formats.dicom.choice import Choices
     from atlasseg.formats.site import read_site
     from atlasseg.workflows.convert import convert
 
-    choices = Choices(tuple(series or ()), tuple(structure_set or ()))
+    choices = options.choices(series, structure_set)
     printing.print_converted(convert(case, out, to.value, read_site(site), choices))
     say(f"Written to {out}")
 
@@ -179,6 +230,8 @@ def fetch(
 
 
 def main() -> None:
+    # The cores belong to the workers; idle BLAS threads here would spin on them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A batch system stops a job with SIGTERM, which should tidy up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

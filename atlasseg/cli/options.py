@@ -3,12 +3,14 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeAlias
 
-from typer import Option
+from typer import Argument, Option
 
 if TYPE_CHECKING:
+    from atlasseg.formats.dicom.choice import Choices
     from atlasseg.workflows.options import Options
 
 Out: TypeAlias = Annotated[Path, Option("--out", metavar="DIR", help="The folder to write to.")]
+Library: TypeAlias = Annotated[Path, Argument(metavar="LIB", help="A folder of contoured cases.")]
 Atlases: TypeAlias = Annotated[
     Path, Option("--atlases", metavar="LIB", help="A folder of contoured cases.")
 ]
@@ -43,6 +45,12 @@ Scheduler: TypeAlias = Annotated[
 ]
 
 
+def choices(series: Series, structure_sets: StructureSets) -> "Choices":
+    from atlasseg.formats.dicom.choice import Choices
+
+    return Choices(tuple(series or ()), tuple(structure_sets or ()))
+
+
 def gathered(
     pipeline: str,
     organs: Organs,
@@ -52,12 +60,10 @@ def gathered(
     workers: Workers,
     scheduler: Scheduler,
 ) -> "Options":
-    from atlasseg.formats.dicom.choice import Choices
     from atlasseg.formats.recipes import read_recipe
     from atlasseg.formats.site import read_site
     from atlasseg.runtime.cluster import Compute
     from atlasseg.workflows.options import Options
 
-    choices = Choices(tuple(series or ()), tuple(structure_sets or ()))
-    compute = Compute(workers, scheduler)
-    return Options(read_recipe(pipeline), tuple(organs or ()), read_site(site), choices, compute)
+    chosen, compute = choices(series, structure_sets), Compute(workers, scheduler)
+    return Options(read_recipe(pipeline), tuple(organs or ()), read_site(site), chosen, compute)

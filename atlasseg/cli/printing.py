@@ -13,7 +13,9 @@ from atlasseg.cli.terminal import console, printable, say, warn
 from atlasseg.results import CaseResult
 
 if TYPE_CHECKING:
+    from atlasseg.quality.library_rules import Flaw
     from atlasseg.quality.validation import CaseScores
+    from atlasseg.workflows.audit import Audit
     from atlasseg.workflows.convert import Converted
     from atlasseg.workflows.score import Comparison
 
@@ -107,6 +109,22 @@ def print_validation(results: Sequence["CaseScores"]) -> None:
     for result in results:
         if result.error:
             warn(f"{result.case} failed with {result.pipeline}: {result.error}")
+
+
+def print_audit(audit: "Audit") -> None:
+    for kind, findings in audit.by_kind().items():
+        say(f"\n{kind.capitalize()} ({len(findings)})")
+        for (organ, detail, left_out), atlases in _alike(findings).items():
+            subject = " ".join(filter(None, [", ".join(atlases), organ]))
+            say(f"  {subject}: {detail}" + " [left out]" * left_out)
+    say(f"\n{len(audit.findings)} findings in {audit.atlas_count} atlases")
+
+
+def _alike(findings: Sequence["Flaw"]) -> dict[tuple[str, str, bool], list[str]]:
+    groups: dict[tuple[str, str, bool], list[str]] = {}
+    for each in findings:
+        groups.setdefault((each.organ, each.detail, each.left_out), []).append(each.atlas)
+    return groups
 
 
 def print_namings(comparison: "Comparison") -> None:

@@ -56,3 +56,11 @@ def signed_rank_p(first: ArrayLike, second: ArrayLike) -> float:
 def lower_bound(successes: int, trials: int) -> float:
     """Clopper and Pearson's one-sided 95% bound on a share."""
     return float(stats.beta.ppf(0.05, successes, trials - successes + 1)) if successes else 0.0
+
+
+def t_lower_bound(outcomes: ArrayLike) -> float:
+    """The one-sided 95% bound on a share from Student's t, as Hoang Duc et al. give it."""
+    values = np.asarray(outcomes, dtype=float)
+    if len(values) < 2:
+        return 0.0
+    return max(0.0, float(values.mean() - stats.t.ppf(0.95, len(values) - 1) * stats.sem(values)))

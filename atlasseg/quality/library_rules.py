@@ -16,6 +16,7 @@ MIN_TO_COMPARE = 3
 _ODD_RATIO = 2.2
 _WRONG_RATIO = 5.0
 _WRONG_SKIPPED_SHARE = 0.25
+_UNEVEN_LENGTH_RATIO = 1.5
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class Measures:
 
     @classmethod
     def of(cls, mask: Mask, organ: Organ, scan: Grid) -> "Measures":
-        skipped, cut = len(skipped_slices(mask)), bool(edges_met(mask, scan))
+        skipped = 0 if organ.in_pieces or organ.parts else len(skipped_slices(mask))
+        cut = bool(edges_met(mask, scan))
         return cls(mask.volume_cc, mask.length_mm, mask.grid.shape[2], skipped, organ.tube, cut)
 
     @property
@@ -46,13 +48,13 @@ Measured: TypeAlias = Mapping[str, Mapping[str, Measures]]
 
 @dataclass(frozen=True)
 class Flaw:
-    """A contour that is `wrong` does not vote."""
+    """What is `left_out` is plainly wrong, and does not vote."""
 
     atlas: str
     organ: str
     kind: str
     detail: str
-    wrong: bool
+    left_out: bool = False
 
 
 def flaws(library: Measured) -> list[Flaw]:
@@ -63,6 +65,29 @@ def flaws(library: Measured) -> list[Flaw]:
         if len(having) >= MIN_TO_COMPARE:
             found += _outliers(organ, having)
     return found
+
+
+def unevenness(library: Measured) -> Iterator[Flaw]:
+    """What is no fault of one contour, but weakens the library."""
+    everyone = sorted({organ for contours in library.values() for organ in contours})
+    for organ in everyone:
+        lengths_mm = {
+            n: c[organ].length_mm for n, c in library.items() if organ in c and c[organ].is_tube
+        }
+        usual_mm = float(np.median([*lengths_mm.values()] or [0]))
+        for name, length_mm in lengths_mm.items():
+            if max(length_mm / usual_mm, usual_mm / length_mm) > _UNEVEN_LENGTH_RATIO:
+                detail = (
+                    f"it is {length_mm:.0f} mm long, where the library's median is {usual_mm:.0f}"
+                )
+                yield Flaw(name, organ, "uneven tube length", detail)
+    for organ in everyone:
+        lacking = [name for name, contours in library.items() if organ not in contours]
+        detail = f"{len(library) - len(lacking)} of the {len(library)} atlases have it"
+        if 2 * len(lacking) <= len(library):
+            yield from (Flaw(name, organ, "missing organ", detail) for name in lacking)
+        else:
+            yield Flaw("", organ, "rare organ", f"only {detail}")
 
 
 def _skipping(organ: str, having: Mapping[str, Measures]) -> Iterator[Flaw]:

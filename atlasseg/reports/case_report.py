@@ -1,27 +1,57 @@
-"""One case's report.html."""
+"""One case's report.html, and a batch's index of them."""
 
 from collections.abc import Sequence
 
 from atlasseg.imaging.volumes import Image
 from atlasseg.quality.verdicts import Contoured
 from atlasseg.reports.pages import render
-from atlasseg.reports.pictures import VIEWS, Overlay, Picture, around, middle_index, picture
+from atlasseg.reports.pictures import SIDES, VIEWS, Overlay, Picture, around, middle_index, picture
+from atlasseg.reports.viewer import Layer, viewer_data
 from atlasseg.results import WORST_FIRST, CaseResult
 
 _SAME_LEVEL_MM = 4.0
 
 
-def case_report(result: CaseResult, ct: Image, organs: Sequence[Contoured]) -> str:
-    overlays = [Overlay(organ.mask, organ.organ.colour) for organ in organs if organ.mask]
+def case_report(
+    result: CaseResult, ct: Image, organs: Sequence[Contoured], automatic: Sequence[Contoured]
+) -> str:
+    """`automatic` runs beside `organs`; where they are other contours, they are drawn dotted."""
+    pairs = sorted(
+        zip(organs, automatic, strict=True), key=lambda p: WORST_FIRST.index(p[0].result.status)
+    )
+    layers = [
+        Layer(
+            each.organ.name,
+            each.organ.colour,
+            each.mask,
+            None if ours is each else ours.mask,
+            ours.vote,
+        )
+        for each, ours in pairs
+        if each.mask
+    ]
+    overlays = [Overlay(layer.mask, layer.colour) for layer in layers]
+    dotted = [Overlay(layer.dashed, layer.colour, dashed=True) for layer in layers if layer.dashed]
+    near = around(ct, [overlay.mask for overlay in (*overlays, *dotted)])
     return render(
         "case.html",
         result=result,
-        organs=sorted(organs, key=lambda organ: WORST_FIRST.index(organ.result.status)),
-        pictures=_stills(around(ct, [overlay.mask for overlay in overlays]), overlays),
+        organs=[each for each, _ in pairs],
+        sides=SIDES,
+        viewer=viewer_data(near, layers),
+        pictures=_stills(near, overlays, dotted),
     )
 
 
-def _stills(ct: Image, overlays: Sequence[Overlay]) -> list[Picture]:
+def batch_index(results: Sequence[CaseResult]) -> str:
+    def badness(result: CaseResult) -> tuple[int, ...]:
+        statuses = [organ.status for organ in result.organs.values()]
+        return result.failed, statuses.count("failed"), statuses.count("review")
+
+    return render("index.html", results=sorted(results, key=badness, reverse=True))
+
+
+def _stills(ct: Image, overlays: Sequence[Overlay], dotted: Sequence[Overlay]) -> list[Picture]:
     """A slice in each plane through the middle, and an axial one through every organ."""
     if not overlays:
         return [picture(ct, (), v, n // 2) for v, n in zip(VIEWS, ct.grid.shape, strict=True)]
@@ -30,5 +60,6 @@ def _stills(ct: Image, overlays: Sequence[Overlay]) -> list[Picture]:
     for k in reversed(indices[2]):
         if not levels or (levels[-1] - k) * ct.grid.spacing_mm[2] > _SAME_LEVEL_MM:
             levels.append(k)
-    middles = [picture(ct, overlays, VIEWS[a], indices[a][len(overlays) // 2]) for a in (0, 1)]
-    return middles + [picture(ct, overlays, "axial", k) for k in levels]
+    planes = [(VIEWS[axis], indices[axis][len(overlays) // 2]) for axis in (0, 1)]
+    planes += [("axial", k) for k in levels]
+    return [picture(ct, [*overlays, *dotted], view, index) for view, index in planes]

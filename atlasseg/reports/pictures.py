@@ -20,7 +20,7 @@ VIEWS: tuple[View, ...] = ("sagittal", "coronal", "axial")
 SOFT_TISSUE_HU = (-160, 260)
 
 # The patient's side at the picture's left, right, top and bottom, as radiologists hang them.
-_SIDES = {"axial": "RLAP", "coronal": "RLSI", "sagittal": "APSI"}
+SIDES = {"axial": "RLAP", "coronal": "RLSI", "sagittal": "APSI"}
 _MARGIN_MM = (45.0, 60.0, 25.0)
 
 
@@ -58,41 +58,43 @@ def picture(ct: Image, overlays: Sequence[Overlay], view: View, index: int) -> P
     window = [slice(0, size) for size in ct.grid.shape]
     window[axis] = slice(index, index + 1)
     plane = ct.cropped(tuple(window))
-    hu = as_hung(plane.voxels.squeeze(axis), view)
+    hu = _as_hung(plane.voxels.squeeze(axis), view)
+    cuts = (resample_mask(overlay.mask, plane.grid).voxels.squeeze(axis) for overlay in overlays)
     outlines = [
-        (path, overlay.colour, overlay.dashed)
-        for overlay in overlays
-        if (
-            path := svg_path(
-                as_hung(resample_mask(overlay.mask, plane.grid).voxels.squeeze(axis), view)
-            )
-        )
+        (_svg_path(_as_hung(cut, view)), overlay.colour, overlay.dashed)
+        for cut, overlay in zip(cuts, overlays, strict=True)
+        if cut.any()
     ]
     position_mm = plane.grid.corners_mm.mean(axis=0)[axis]
     size_mm = np.delete(ct.grid.spacing_mm * ct.grid.shape, axis)
     grey = np.interp(hu.T, SOFT_TISSUE_HU, (0, 255)).astype(np.uint8)
     caption = f"{view.capitalize()}, {'xyz'[axis]} = {position_mm:.1f} mm"
     return Picture(
-        caption, _SIDES[view], hu.shape, tuple(size_mm.round(1)), jpeg_uri(grey), tuple(outlines)
+        caption,
+        SIDES[view],
+        hu.shape,
+        tuple(size_mm.round(1)),
+        image_uri(grey, "JPEG"),
+        tuple(outlines),
     )
 
 
-def as_hung(pixels: Array, view: View) -> Array:
+def _as_hung(pixels: Array, view: View) -> Array:
     """A slice indexed (across, down) as it appears on the page."""
     return pixels if view == "axial" else pixels[:, ::-1]
 
 
-def svg_path(pixels: Array) -> str:
+def _svg_path(pixels: Array) -> str:
     loops = (
         " ".join(f"{i:.1f},{j:.1f}" for i, j in loop + 0.5) for loop in draw_slice(pixels, "nested")
     )
     return "".join(f"M{loop}Z" for loop in loops)
 
 
-def jpeg_uri(grey: Array, quality: int = 85) -> str:
+def image_uri(grey: Array, form: Literal["JPEG", "PNG"]) -> str:
     buffer = io.BytesIO()
-    PIL.Image.fromarray(np.ascontiguousarray(grey)).save(buffer, "JPEG", quality=quality)
-    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
+    PIL.Image.fromarray(np.ascontiguousarray(grey)).save(buffer, form, quality=82)
+    return f"data:image/{form.lower()};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
 def middle_index(ct: Image, mask: Mask, view: View) -> int:

@@ -3,6 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
@@ -10,11 +11,13 @@ from uuid import uuid4
 
 import dask.config
 from dask.system import CPU_COUNT
-from distributed import Client, Future, LocalCluster, as_completed
+from distributed import Client, Future, KilledWorker, LocalCluster, as_completed
+from distributed.comm.core import CommClosedError
 from distributed.system import MEMORY_LIMIT
 
-from atlasseg import __version__
 from atlasseg.runtime.errors import AtlassegError, InputError
+from atlasseg.runtime.progress import SILENT, Progress
+from atlasseg.runtime.version import build
 
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
@@ -25,7 +28,12 @@ _THREAD_LIMITS = (
     "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS",
     "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS",
 )  # fmt: skip
+# An image goes up in the graph on purpose, and only once.
+_CLIENT_SETTINGS = {"distributed.admin.large-graph-warning-threshold": "1GB"}
 _LOCAL_SETTINGS = {
+    "distributed.admin.low-level-log-length": 10,
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.tick.interval": "500ms",
     "distributed.worker.multiprocessing-method": "spawn",
     "distributed.worker.profile.enabled": False,
     "distributed.scheduler.http.routes": [],
@@ -116,14 +124,15 @@ def _unwrapped(argument: object) -> Any:
 
 
 @contextmanager
-def start_cluster(compute: Compute) -> Iterator[Cluster]:
+def start_cluster(compute: Compute, progress: Progress = SILENT) -> Iterator[Cluster]:
     with ExitStack() as stack:
-        stack.enter_context(
-            dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"})
-        )
+        stack.enter_context(dask.config.set(_CLIENT_SETTINGS))
         if compute.scheduler:
             client = stack.enter_context(_connect(compute.scheduler))
-            _check_version(client)
+            if not client.nthreads():
+                progress.notice(f"Waiting for a worker to join {compute.scheduler}")
+                client.wait_for_workers(1)
+            _check_build(client)
         else:
             stack.enter_context(dask.config.set(_LOCAL_SETTINGS))
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="atlasseg-"))
@@ -131,7 +140,10 @@ def start_cluster(compute: Compute) -> Iterator[Cluster]:
                 _local_cluster(compute.workers or default_workers(), scratch)
             )
             client = stack.enter_context(Client(cluster, set_as_default=False))
-        yield Cluster(client, sees_files=not compute.scheduler)
+        try:
+            yield Cluster(client, sees_files=not compute.scheduler)
+        except (KilledWorker, CancelledError, CommClosedError) as error:
+            raise AtlassegError(f"the cluster failed ({error}). Run again to resume") from error
 
 
 def _local_cluster(workers: int, scratch: str) -> LocalCluster:
@@ -155,15 +167,11 @@ def _connect(address: str) -> Client:
         raise InputError(f"--scheduler {address}: cannot connect ({error})") from error
 
 
-def _check_version(client: Client) -> None:
+def _check_build(client: Client) -> None:
     """Another version would give other contours under this one's name."""
     try:
-        versions = set(client.run(_installed_version).values())
+        builds = set(client.run(build).values())
     except ImportError as error:
-        raise AtlassegError("the cluster's workers need atlasseg installed") from error
-    if others := versions - {__version__}:
-        raise AtlassegError(f"a worker runs atlasseg {min(others)}, and this is {__version__}")
-
-
-def _installed_version() -> str:
-    return __version__
+        raise InputError("the cluster's workers need atlasseg installed") from error
+    if others := builds - {build()}:
+        raise InputError(f"a worker runs atlasseg {min(others)}, and this is {build()}")

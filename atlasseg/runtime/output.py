@@ -18,6 +18,7 @@ from atlasseg.runtime.errors import AtlassegError, InputError
 
 _MANIFEST = ".atlasseg-files.json"
 _LOCK = ".atlasseg-lock"
+_REPLACED = ".replaced"
 _STAGING = ".atlasseg-staging-"
 
 
@@ -26,6 +27,8 @@ class OutputFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        for leftover in path.glob(f"{_STAGING}*"):
+            _discard(leftover)
 
     @contextmanager
     def folder(self, name: str) -> Iterator[Path]:
@@ -45,7 +48,8 @@ class OutputFolder:
                 shutil.copy2(destination / file, new / file, follow_symlinks=False)
             _write_manifest(new, {file: [checksum] for file, checksum in written.items()})
             if destination.exists():
-                destination.rename(staging / "old")
+                (staging / _REPLACED).mkdir()
+                destination.rename(staging / _REPLACED / name)
             new.rename(destination)
 
     @contextmanager
@@ -103,7 +107,7 @@ class OutputFolder:
                 f"{self.path}: cannot be written to ({error.strerror or error})"
             ) from error
         finally:
-            shutil.rmtree(staging, ignore_errors=True)
+            _discard(staging)
 
 
 @contextmanager
@@ -122,8 +126,6 @@ def output_folder(path: Path, inputs: Iterable[Path] = ()) -> Iterator[OutputFol
     except OSError as error:
         raise InputError(f"--out {path}: cannot be written to ({error.strerror})") from error
     try:
-        for leftover in path.glob(f"{_STAGING}*"):
-            shutil.rmtree(leftover, ignore_errors=True)
         yield OutputFolder(path)
     finally:
         with suppress(OSError):
@@ -132,6 +134,14 @@ def output_folder(path: Path, inputs: Iterable[Path] = ()) -> Iterator[OutputFol
         with suppress(OSError):
             for folder in made:
                 folder.rmdir()
+
+
+def _discard(staging: Path) -> None:
+    """A folder that was moved aside, and whose successor never arrived, goes back first."""
+    for old in staging.glob(f"{_REPLACED}/*"):
+        if not (staging.parent / old.name).exists():
+            old.rename(staging.parent / old.name)
+    shutil.rmtree(staging, ignore_errors=True)
 
 
 def _check_ours(folder: Path, names: Iterable[str]) -> None:

@@ -75,7 +75,7 @@ class Graph:
     def collect(self) -> Outcome:
         tried = self.outcomes.result()
         verdicts = tried | {name: (reason, None) for name, reason in self.left_out.items()}
-        wrong = [flaw for flaw in self.library.flaws(self.left_out) if flaw.wrong]
+        wrong = [flaw for flaw in self.library.flaws(self.left_out) if flaw.left_out]
         atlases = {
             name: _atlas_result(entry, *verdicts.get(name, (entry.fault, None)), wrong)
             for name, entry in self.library.entries.items()

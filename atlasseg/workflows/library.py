@@ -1,6 +1,6 @@
 """Reads an atlas library onto the cluster, each atlas once."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -72,21 +72,22 @@ class Library:
 
     def fit_organs(self, left_out: Collection[str] = ()) -> dict[str, set[str]]:
         """Each other atlas's organs, without the contours that are plainly wrong."""
-        wrong = {(flaw.atlas, flaw.organ) for flaw in self.flaws(left_out) if flaw.wrong}
+        wrong = {(flaw.atlas, flaw.organ) for flaw in self.flaws(left_out) if flaw.left_out}
         return {
             name: {organ for organ in self.entries[name].measures if (name, organ) not in wrong}
             for name in self.atlases
             if name not in left_out
         }
 
-    @property
+    @cached_property
     def digest(self) -> str:
         return joint_digest(*self.entries.values())
 
     @cached_property
     def patients(self) -> list[tuple[str, ...]]:
         """The usable atlases, grouped where they share a PatientID or an image."""
-        entries = [self.entries[name] for name in self.atlases]
+        if not (entries := [self.entries[name] for name in self.atlases]):
+            return []
         related = np.array([[a.is_same_patient(b) for b in entries] for a in entries])
         count, labels = connected_components(related)
         return [tuple(compress(self.atlases, labels == label)) for label in range(count)]
@@ -133,9 +134,16 @@ def load_library(
 ) -> Library:
     progress.start(_STAGE, len(sources))
     how = options.site.dictionary, options.choices, tuple(details_mm)
-    atlases = {source.name: cluster.read(read_atlas, source, *how) for source in sources}
-    pending = {name: cluster.run(_entry_of, atlas) for name, atlas in atlases.items()}
-    for _ in cluster.as_done(pending.values()):
+    atlases, pending, waiting = {}, {}, deque[Pending[AtlasEntry]]()
+    for source in sources:
+        atlases[source.name] = cluster.read(read_atlas, source, *how)
+        pending[source.name] = cluster.run(_entry_of, atlases[source.name])
+        waiting.append(pending[source.name])
+        # Where the files are read here, the bar moves as they are.
+        while waiting and waiting[0].future.done():
+            waiting.popleft()
+            progress.advance(_STAGE)
+    for _ in cluster.as_done(waiting):
         progress.advance(_STAGE)
     entries = {name: entry.result() for name, entry in pending.items()}
     usable = {name: atlas for name, atlas in atlases.items() if not entries[name].fault}
@@ -150,7 +158,7 @@ def announce(library: Library, progress: Progress) -> None:
     for line in _account(entries):
         progress.notice(line)
     for flaw in library.flaws():
-        if flaw.wrong:
+        if flaw.left_out:
             progress.notice(f"Atlas {flaw.atlas}: its {flaw.organ} is left out: {flaw.detail}")
     if not library.atlases:
         raise InputError("the library has no usable atlas: each needs a CT and an organ's contour")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from atlasseg.anatomy.organs import Organ
 from atlasseg.formats.dicom.choice import Choices
 from atlasseg.formats.recipes import read_recipe
 from atlasseg.formats.site import Site
@@ -18,3 +19,7 @@ class Options:
     site: Site = field(default_factory=Site)
     choices: Choices = field(default_factory=Choices)
     compute: Compute = field(default_factory=Compute)
+
+    def asked_organs(self) -> list[Organ]:
+        """Raises `InputError` on a name that the site does not know."""
+        return [self.site.dictionary.require(name) for name in self.organs]

@@ -11,17 +11,18 @@ from atlasseg.formats.dicom.rtstruct_writer import Drawn, Provenance, write_rtst
 from atlasseg.formats.tables import write_csv
 from atlasseg.imaging.drawing import Holes
 from atlasseg.quality.verdicts import Contoured
-from atlasseg.reports.case_report import case_report
-from atlasseg.results import CaseResult, Identity
+from atlasseg.reports.case_report import batch_index, case_report
+from atlasseg.results import CaseResult, Identity, OrganResult
 from atlasseg.runtime.output import OutputFolder
+from atlasseg.workflows.jobs import Judged
 
 RESULT = "result.json"
-SUMMARY = "summary.csv"
+BATCH_FILES = SUMMARY, INDEX = "summary.csv", "index.html"
 _FAILURES = ".atlasseg-failures.json"
 _RESULTS = TypeAdapter(list[CaseResult])
 _COLUMNS = (
-    "case", "organ", "status", "volume_cc", "atlas_count", "reasons", "patient_id", "study_date",
-    "series_uid", "pipeline",
+    "case", "organ", "status", "volume_cc", "atlas_count", "reasons", "slices_z_mm", "patient_id",
+    "study_date", "series_uid", "pipeline",
 )  # fmt: skip
 
 
@@ -49,18 +50,19 @@ def provenance(recipe_name: str, library_digest: str) -> Provenance:
 def write_case(
     folder: Path,
     case: Case,
-    organs: Sequence[Contoured],
+    judged: Judged,
     result: CaseResult,
     made: Provenance,
     holes: Holes,
 ) -> CaseResult:
     """Returns the result as it was written, with any notices that writing gave rise to."""
-    drawn = [Drawn(c.organ, c.mask, _description(c)) for c in organs if c.mask]
+    drawn = [Drawn(c.organ, c.mask, _description(c)) for c in judged.automatic if c.mask]
     write_masks(folder, case.ct.grid, {each.organ.name: each.mask for each in drawn})
     if case.series and drawn:
         notices = write_rtstruct(folder / "rtstruct.dcm", case.series, drawn, made, holes)
         result = result.model_copy(update={"notices": (*result.notices, *notices)})
-    (folder / "report.html").write_text(case_report(result, case.ct, organs), encoding="utf-8")
+    report = case_report(result, case.ct, judged.organs, judged.automatic)
+    (folder / "report.html").write_text(report, encoding="utf-8")
     (folder / RESULT).write_text(result.model_dump_json(indent=2), encoding="utf-8")
     return result
 
@@ -72,20 +74,30 @@ def _description(contoured: Contoured) -> str:
 
 def stored_result(output: OutputFolder, name: str) -> CaseResult | None:
     """What an earlier run left for a case, if it is all still there."""
+    result = _read_result(output.path / name)
+    return result if result and output.is_whole(name) else None
+
+
+def stored_results(folder: Path) -> list[CaseResult]:
+    return list(filter(None, (_read_result(path.parent) for path in folder.glob(f"*/{RESULT}"))))
+
+
+def _read_result(folder: Path) -> CaseResult | None:
     try:
-        result = CaseResult.model_validate_json((output.path / name / RESULT).read_bytes())
+        result = CaseResult.model_validate_json((folder / RESULT).read_bytes())
     except (OSError, ValidationError):
         return None
-    return result if output.is_whole(name) and result.case == name else None
+    return result if result.case == folder.name else None
 
 
 def write_summary(output: OutputFolder, results: Sequence[CaseResult]) -> None:
     """Of this run's results, and of what earlier runs into the folder made or failed to make."""
-    stored = filter(None, (stored_result(output, path.name) for path in output.path.iterdir()))
+    stored = (result for result in stored_results(output.path) if output.is_whole(result.case))
     latest = {result.case: result for result in (*stored, *_earlier_failures(output), *results)}
     ordered = [latest[name] for name in sorted(latest)]
     with output.files() as staging:
         write_csv(staging / SUMMARY, _COLUMNS, (row for each in ordered for row in _rows(each)))
+        (staging / INDEX).write_text(batch_index(ordered), encoding="utf-8")
         unwritten = [result for result in ordered if not result.inputs_digest]
         (staging / _FAILURES).write_bytes(_RESULTS.dump_json(unwritten))
 
@@ -105,6 +117,11 @@ def _rows(result: CaseResult) -> list[dict[str, object]]:
     return whole_case + [
         common
         | organ.model_dump(include={"status", "volume_cc", "atlas_count"})
-        | {"organ": name, "reasons": "; ".join(organ.reasons)}
+        | {"organ": name, "reasons": "; ".join(organ.reasons), "slices_z_mm": _slices(organ)}
         for name, organ in result.organs.items()
     ]
+
+
+def _slices(organ: OrganResult) -> str:
+    positions = sorted({z for each in organ.findings for z in each.z_mm})
+    return "z = " + " ".join(f"{z:g}" for z in positions) if positions else ""

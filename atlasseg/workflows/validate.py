@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 from pydantic import ValidationError
 
-from atlasseg import __version__
 from atlasseg.formats.cases import check_choices
 from atlasseg.formats.image_files import write_nifti
 from atlasseg.formats.sources import find_cases
@@ -19,15 +18,17 @@ from atlasseg.imaging.volumes import Mask
 from atlasseg.quality.validation import CaseScores, main_dice, scored
 from atlasseg.quality.verdicts import Contoured, failed
 from atlasseg.recipe import Recipe
-from atlasseg.runtime.cluster import Pending, start_cluster
+from atlasseg.runtime.cluster import Pending
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output import OutputFolder, output_folder
 from atlasseg.runtime.progress import SILENT, Progress
+from atlasseg.runtime.version import build
 from atlasseg.workflows.aligning import Alignment, Choice
 from atlasseg.workflows.commissioning import OUTPUTS, RECORD, record_folder, write_commissioning
-from atlasseg.workflows.graph import Graph, Submitter, plan_organs
-from atlasseg.workflows.library import Atlas, Library, announce, load_library
+from atlasseg.workflows.graph import Graph, Submitter
+from atlasseg.workflows.library import Atlas, Library
 from atlasseg.workflows.options import Options
+from atlasseg.workflows.session import open_session
 
 _STAGE = "Patients"
 _CURVE_SIZES = (1, 3, 5, 10, 20, 40)
@@ -50,19 +51,15 @@ def validate(
     recipes = list(dict.fromkeys(recipes or [options.recipe]))
     if len({recipe.name.casefold() for recipe in recipes}) < len(recipes):
         raise InputError("two different recipes have one name. Rename one of the files")
-    sources, dictionary = find_cases([library_path], progress), options.site.dictionary
+    sources = find_cases([library_path], progress)
     if unknown := set(targets) - {source.name for source in sources}:
         raise InputError(f"--target {min(unknown)!r} is not a case of {library_path}")
-    asked = [dictionary.require(name) for name in options.organs]
     check_choices(options.choices, sources)
     with output_folder(out, [library_path]) as output:
         output.check_files(OUTPUTS)
-        with start_cluster(options.compute) as cluster:
-            details_mm = {recipe.registration.detail_mm for recipe in recipes}
-            library = load_library(cluster, sources, options, details_mm, progress)
-            announce(library, progress)
+        with open_session(sources, recipes, options, progress) as submitter:
+            library = submitter.library
             _check_patients(library, targets, progress)
-            submitter = Submitter(cluster, library, plan_organs(asked, dictionary, library))
             names = [name for name in library.atlases if name in targets or not targets]
             results = list(_Validation(submitter, recipes, output, progress).run(names))
         if not any(result.organs for result in results):
@@ -118,7 +115,7 @@ class _Validation:
 
     def _digest(self, case: str, recipe: Recipe) -> str:
         library, plan = self.submitter.library, self.submitter.plan
-        return joint_digest(__version__, case, library.digest, recipe.model_dump_json(), plan)
+        return joint_digest(build(), case, library.digest, recipe.model_dump_json(), plan)
 
     def _stored(self, case: str, recipe: Recipe) -> CaseScores | None:
         folder = record_folder(self.output, recipe.name)
@@ -160,7 +157,7 @@ class _Validation:
     def _record(self, running: _Running, graph: Graph) -> CaseScores:
         case, recipe, wanted = running.case, graph.fusing.recipe, self.submitter.plan.wanted
         truth = with_unions(running.truth.result(), {o.name: o.parts for o in wanted})
-        flaws = {f.organ: f.detail for f in graph.library.flaws() if f.wrong and f.atlas == case}
+        flaws = {f.organ: f.detail for f in graph.library.flaws() if f.left_out and f.atlas == case}
         outcome = graph.collect()
         organs = outcome.organs or [failed(organ, outcome.error) for organ in wanted]
         organs = [each for each in organs if each.organ.name in truth]

@@ -1,7 +1,7 @@
 """Writes an RT Structure Set on a CT series, and reads it back before anyone else can."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
@@ -42,6 +42,7 @@ class Provenance:
     label: str
     description: str
     algorithm: str = ""
+    created: datetime = field(default_factory=datetime.now)
 
 
 def write_rtstruct(
@@ -62,7 +63,7 @@ def write_rtstruct(
 
 
 def _header(series: Series, made: Provenance) -> Dataset:
-    ct, now = series.file.header, datetime.now()
+    ct, now = series.file.header, made.created
     dataset = new_instance(uid.RTStructureSetStorage, now)
     images = [_reference(plane, frame=False) for plane in series.planes]
     referenced = item(

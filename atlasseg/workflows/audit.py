@@ -1,0 +1,89 @@
+"""Finds what is wrong or uneven in an atlas library."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+
+from atlasseg.formats.cases import check_choices
+from atlasseg.formats.sources import find_cases
+from atlasseg.formats.tables import write_csv
+from atlasseg.quality.library_rules import Flaw, unevenness
+from atlasseg.reports.pages import render
+from atlasseg.runtime.cluster import start_cluster
+from atlasseg.runtime.errors import InputError
+from atlasseg.runtime.output import output_folder
+from atlasseg.runtime.progress import SILENT, Progress
+from atlasseg.workflows.library import AtlasEntry, Library, load_library
+from atlasseg.workflows.options import Options
+
+OUTPUTS = ("findings.csv", "report.html")
+# Nothing is registered, so the working images can be small.
+_DETAIL_MM = 10.0
+
+
+@dataclass(frozen=True)
+class Audit:
+    """What is left out of `segment` comes first."""
+
+    atlas_count: int
+    findings: tuple[Flaw, ...]
+
+    def by_kind(self) -> dict[str, list[Flaw]]:
+        kinds: dict[str, list[Flaw]] = {}
+        for each in self.findings:
+            kinds.setdefault(each.kind, []).append(each)
+        return kinds
+
+
+def audit(
+    library_path: Path, out: Path, options: Options | None = None, progress: Progress = SILENT
+) -> Audit:
+    """Write findings.csv and report.html."""
+    options, sources = options or Options(), find_cases([library_path], progress)
+    asked = {organ.name for organ in options.asked_organs()}
+    check_choices(options.choices, sources)
+    with output_folder(out, [library_path]) as output:
+        output.check_files(OUTPUTS)
+        with start_cluster(options.compute, progress) as cluster:
+            library = load_library(cluster, sources, options, [_DETAIL_MM], progress)
+        if not any(entry.digest for entry in library.entries.values()):
+            raise InputError(
+                f"the library has no readable case: {library.entries[sources[0].name].fault}"
+            )
+        found = [each for each in _findings(library) if not asked or each.organ in {"", *asked}]
+        result = Audit(len(sources), tuple(sorted(found, key=lambda each: not each.left_out)))
+        with output.files() as folder:
+            columns = [field.name for field in fields(Flaw)]
+            write_csv(folder / "findings.csv", columns, map(asdict, result.findings))
+            (folder / "report.html").write_text(
+                render("audit.html", audit=result), encoding="utf-8"
+            )
+    return result
+
+
+def _findings(library: Library) -> Iterator[Flaw]:
+    for entry in library.entries.values():
+        yield from _of_atlas(entry)
+    yield from library.flaws()
+    for first, *others in library.patients:
+        for name in others:
+            same_image = library.entries[name].fingerprint.is_same_scan(
+                library.entries[first].fingerprint
+            )
+            detail = f"it is the same {'scan' if same_image else 'patient'} as {first}"
+            yield Flaw(name, "", "repeated patient", detail)
+    yield from unevenness({name: library.entries[name].measures for name in library.atlases})
+
+
+def _of_atlas(entry: AtlasEntry) -> Iterator[Flaw]:
+    if entry.fault:
+        yield Flaw(entry.name, "", "unusable atlas", entry.fault, left_out=True)
+    for naming in entry.namings:
+        if naming.doubtful or not naming.organ:
+            kind = "doubtful structure" if naming.doubtful else "name not recognised"
+            kind = "side swapped" if naming.wrong_side else kind
+            yield Flaw(
+                entry.name, "", kind, str(naming), left_out=naming.doubtful and not naming.organ
+            )
+    for notice in entry.notices:
+        yield Flaw(entry.name, "", "notice", notice)

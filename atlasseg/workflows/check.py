@@ -1,0 +1,114 @@
+"""A second opinion on the contours that a case already has."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from atlasseg.anatomy.naming import Naming, name_structures, organ_named
+from atlasseg.anatomy.organs import Organ
+from atlasseg.formats.cases import Case, Wanted
+from atlasseg.formats.sources import Source
+from atlasseg.imaging.cases import volume_digest
+from atlasseg.imaging.resample import with_unions
+from atlasseg.imaging.scans import Prepared
+from atlasseg.metrics.differences import Differences
+from atlasseg.quality.limits import LIMITS, Limits, limit_for
+from atlasseg.quality.second_opinion import second_opinion
+from atlasseg.quality.verdicts import Contoured, failed
+from atlasseg.results import CaseResult, Command
+from atlasseg.runtime.errors import InputError, reading
+from atlasseg.runtime.progress import SILENT, Progress
+from atlasseg.workflows.batch import OnResult, run_batch
+from atlasseg.workflows.graph import Outcome
+from atlasseg.workflows.jobs import Job, Judged
+from atlasseg.workflows.options import Options
+
+
+def check(
+    cases: Sequence[Path],
+    atlases: Path,
+    out: Path,
+    options: Options | None = None,
+    limits: Path | None = None,
+    progress: Progress = SILENT,
+    on_result: OnResult = None,
+) -> list[CaseResult]:
+    """As `segment`, but each status is of the case's own contour. `limits` is from `validate`."""
+    options = options or Options()
+    own = _read_limits(limits, options.recipe.name) if limits else {}
+    if limits:
+        organs = ", ".join(own) or "no organ, since none had enough cases"
+        progress.notice(f"The site's limits hold for {organs}; the built-in ones for the rest")
+    return run_batch(_Check(options, own), cases, atlases, out, progress, on_result)
+
+
+def _read_limits(folder: Path, pipeline: str) -> dict[str, Differences]:
+    path = folder / LIMITS
+    with reading(path, "--limits takes the folder that `atlasseg validate` wrote"):
+        found = Limits.model_validate_json(path.read_text(encoding="utf-8-sig")).pipelines
+    if pipeline not in found:
+        raise InputError(f"{path}: has limits for {', '.join(found)}, but the recipe is {pipeline}")
+    return found[pipeline]
+
+
+@dataclass(frozen=True)
+class _Check(Job):
+    command: ClassVar[Command] = "check"
+    limits: dict[str, Differences]
+
+    def read(self, source: Source, wanted: Wanted | None = None) -> Case:
+        case = super().read(source, self._organ_named)
+        if not any(structure.mask for structure in case.structures):
+            raise InputError(f"{source.path}: has no contour of a known organ to check")
+        return case
+
+    def _organ_named(self, name: str) -> Organ | None:
+        return organ_named(name, self.options.site.dictionary)
+
+    def digest(self, case: Case) -> object:
+        namings = name_structures(case.structures, self.options.site.dictionary)
+        masks = [volume_digest(each.mask) for each in case.structures if each.mask]
+        return super().digest(case), self.limits, namings, masks
+
+    def judged(self, case: Case, target: Prepared, outcome: Outcome) -> Judged:
+        if outcome.error:
+            return Judged((), (), outcome.error)
+        # Sides are tested later, as a finding: here a swapped contour must not drop out.
+        namings = name_structures(case.structures, self.options.site.dictionary)
+        pairs = zip(namings, case.structures, strict=True)
+        masks = {n.organ: s.mask.upright() for n, s in pairs if n.organ and s.mask}
+        masks = with_unions(masks, {each.organ.name: each.organ.parts for each in outcome.organs})
+        organs, automatic = [], []
+        for ours in outcome.organs:
+            if drawn := masks.get(ours.organ.name):
+                limit = limit_for(ours.organ.name, self.limits)
+                organs.append(second_opinion(drawn, ours, outcome.organs, limit, target.body))
+            elif rivals := self._rivals(ours.organ, case, namings):
+                organs.append(failed(ours.organ, f"{rivals[0].name!r}: {rivals[0].note}"))
+            else:
+                continue
+            automatic.append(ours)
+        notices = tuple(_notices(case, namings, outcome.organs, organs))
+        error = "" if organs else "it has none of the organs that the library has"
+        return Judged(tuple(organs), tuple(automatic), error, notices)
+
+    def _rivals(self, organ: Organ, case: Case, namings: Sequence[Naming]) -> list[Naming]:
+        pairs = zip(namings, case.structures, strict=True)
+        return [
+            n for n, structure in pairs if structure.mask and self._organ_named(n.name) == organ
+        ]
+
+
+def _notices(
+    case: Case, namings: Sequence[Naming], ours: Sequence[Contoured], checked: Sequence[Contoured]
+) -> Iterator[str]:
+    done = {each.organ.name for each in checked}
+    for naming, structure in zip(namings, case.structures, strict=True):
+        if naming.organ not in done or naming.name != naming.organ:
+            yield str(naming) + ", and was not checked" * bool(
+                naming.organ and naming.organ not in done
+            )
+        yield from (f"{naming.name!r}: {notice}" for notice in structure.notices)
+    if lacking := [each.organ.name for each in ours if each.mask and each.organ.name not in done]:
+        yield f"the case has no contour of {', '.join(lacking)}"

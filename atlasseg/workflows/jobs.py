@@ -1,0 +1,45 @@
+"""What a batch does with each case."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from atlasseg.formats.cases import Case, Wanted, read_case
+from atlasseg.formats.dicom.conformance import check_referable
+from atlasseg.formats.sources import Source
+from atlasseg.imaging.scans import Prepared
+from atlasseg.quality.verdicts import Contoured
+from atlasseg.results import Command
+from atlasseg.workflows.graph import Outcome
+from atlasseg.workflows.options import Options
+
+
+@dataclass(frozen=True, eq=False)
+class Judged:
+    """`organs` get the statuses, and `automatic` are exported. In `segment` they are the same."""
+
+    organs: tuple[Contoured, ...]
+    automatic: tuple[Contoured, ...]
+    error: str = ""
+    notices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Job:
+    """Contours each case, and never opens the contours that it has."""
+
+    command: ClassVar[Command] = "segment"
+    options: Options
+
+    def read(self, source: Source, wanted: Wanted | None = None) -> Case:
+        case = read_case(source, self.options.choices, wanted)
+        case.check_contourable()
+        if case.series:
+            check_referable(case.series)
+        return case
+
+    def digest(self, case: Case) -> object:
+        """All that decides the output, other than the scan, the library and the organs."""
+        return self.command, self.options.recipe.model_dump_json(), self.options.site.holes
+
+    def judged(self, case: Case, target: Prepared, outcome: Outcome) -> Judged:
+        return Judged(outcome.organs, outcome.organs, outcome.error)
