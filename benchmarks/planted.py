@@ -63,9 +63,7 @@ def report_flags(half: str, scores: list[Scored]) -> None:
     dice = np.array([each.main.dice for each in scores])
     flagged = np.array([each.result.status != "ok" for each in scores])
     caught = flagged[dice <= np.quantile(dice, 0.1)].mean()
-    print(
-        f"segment, {half}: flags {caught:.0%} of the worst tenth, {flagged.mean():.1%} of {len(dice)}"
-    )
+    print(f"segment, {half}: {caught:.0%} of the worst tenth, {flagged.mean():.1%} of {len(dice)}")
 
 
 def main() -> None:

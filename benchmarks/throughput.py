@@ -64,7 +64,7 @@ def benchmark(library: Path, work: Path, unit_s: float) -> None:
 def report_scaling(one: Run, two: Run) -> None:
     first, second = ([p.read_bytes() for p in sorted(r.out.rglob("*.nii.gz"))] for r in (one, two))
     print(
-        f"  two workers are {one.wall_s / two.wall_s:.2f} times faster; same masks: {first == second}"
+        f"  two workers: {one.wall_s / two.wall_s:.2f} times faster; same masks: {first == second}"
     )
 
 
@@ -74,9 +74,8 @@ def clinical(library: Path, work: Path, unit_s: float, scan: Path) -> None:
         dice = [
             scores.dice for scores in compare(run.out / scan.name, scan, ORGANS).organs.values()
         ]
-        print(
-            f"{recipe} on {scan.name}: {run}, {run.cpu_s / unit_s:.2f} NiftyReg; Dice {np.round(dice, 3)}, mean {np.mean(dice):.3f}"
-        )
+        print(f"{recipe} on {scan.name}: {run}, {run.cpu_s / unit_s:.2f} NiftyReg")
+        print(f"  Dice {np.round(dice, 3)}, mean {np.mean(dice):.3f}")
         if recipe == "default":
             report_scaling(segment(scan, library, work / "alone", "--workers", 1), run)
 

@@ -150,11 +150,12 @@ def test_an_interrupted_run_leaves_no_worker_and_resumes(
     assert masks_in(tmp_path) == masks_in(expected)
 
 
+@pytest.mark.usefixtures("expected")  # which has compiled the kernels
 def test_a_full_disk_leaves_no_part_of_a_case(cases, library, tmp_path):
     import resource
 
     def small_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 
     call = command("segment", cases / "case_0", "--atlases", library, "--out", tmp_path, *QUICK)
     done = subprocess.run(call, preexec_fn=small_files, capture_output=True, text=True, check=False)

@@ -103,7 +103,10 @@ def test_wheel_keys_and_clicks_move_through_the_slices(browser, out):
 def test_windows_organs_and_disagreement_switch(browser, out):
     opened(browser, out / "a whole one" / "report.html")
     find(browser, "button[data-organ=Parotid_L]").click()
-    soft = pixels(browser)
+    soft, size = pixels(browser), np.ptp(drawn(browser, "Parotid_L"), axis=0)
+    find(browser, "#zoom").send_keys(Keys.ARROW_RIGHT * 4)
+    assert np.ptp(drawn(browser, "Parotid_L"), axis=0) == pytest.approx(3 * size, rel=0.1)
+    find(browser, "#zoom").send_keys(Keys.HOME)
     find(browser, "input[value=bone]").click()
     assert (pixels(browser) == 255).all(axis=2).sum() < (soft == 255).all(axis=2).sum() / 2
     assert len(drawn(browser, "Parotid_L"))

@@ -1,6 +1,7 @@
 """The Dask cluster: one of our own on loopback, or one that the user names."""
 
 import logging
+import signal
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
@@ -157,7 +158,13 @@ def _local_cluster(workers: int, scratch: str) -> LocalCluster:
         memory_limit=0,
         local_directory=scratch,
         silence_logs=logging.CRITICAL,
+        preload=[__name__],
     )
+
+
+def dask_setup(worker: object) -> None:
+    """Dask calls this in each local worker. Ctrl-C is for the client, which then closes them."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _connect(address: str) -> Client:

@@ -2,7 +2,8 @@
 "use strict";
 
 const scan = JSON.parse(document.getElementById("scan").textContent);
-const state = { at: scan.shape.map((size) => size >> 1), window: "soft", doubt: false };
+const state = { at: scan.shape.map((size) => size >> 1), window: "soft", doubt: false, zoom: 1 };
+state.focus = [...state.at];
 const views = [...document.querySelectorAll("canvas[data-axis]")];
 let active = views[0];
 
@@ -46,11 +47,13 @@ function slicer(voxels, shape, start, [axis, across, down]) {
 function placement(view) {
   const [, across, down] = axesOf(view);
   const [width, height] = [across, down].map((a) => scan.shape[a] * scan.spacing[a]);
-  const scale = Math.min(view.width / width, view.height / height);
+  const scale = state.zoom * Math.min(view.width / width, view.height / height);
+  // Zooming keeps the point that was in view when the zoom was set, or jumped to.
+  const [u, v] = [across, down].map((a) => state.focus[a] + (scan.shape[a] / 2 - state.focus[a]) / state.zoom ** 2);
   return new DOMMatrix()
     .translate(view.width / 2, view.height / 2)
     .scale(scale * scan.spacing[across], scale * scan.spacing[down] * (down === 2 ? -1 : 1))
-    .translate(-scan.shape[across] / 2, -scan.shape[down] / 2);
+    .translate(-u, -v);
 }
 
 function greyLayer(axes) {
@@ -161,6 +164,7 @@ function jump(button) {
   if (button.dataset.z) {
     middle[2] = (Number(button.dataset.z) - positionMm(2, 0)) / scan.affine[2][2];
   }
+  state.focus = middle;
   moveTo(middle);
   views[0].focus({ preventScroll: true });
   document.getElementById("viewer").scrollIntoView({ block: "nearest" });
@@ -168,6 +172,8 @@ function jump(button) {
 
 function readControls() {
   state.window = document.querySelector("input[name=window]:checked").value;
+  const zoom = Number(document.getElementById("zoom").value);
+  if (zoom !== state.zoom) Object.assign(state, { zoom, focus: [...state.at] });
   state.doubt = document.getElementById("doubt").checked;
   for (const box of document.querySelectorAll("input[data-organ]")) {
     scan.organs.find((organ) => organ.name === box.dataset.organ).shown = box.checked;
@@ -179,7 +185,7 @@ async function start() {
   for (const name in scan.windows) scan.windows[name] = await untile(scan.windows[name], scan.shape);
   for (const organ of scan.organs) organ.codes = await untile(organ.codes, organ.shape);
   views.forEach(listen);
-  document.addEventListener("change", readControls);
+  document.addEventListener("input", readControls);
   document.addEventListener("keydown", (event) => {
     const by = { ArrowUp: 1, ArrowDown: -1, PageUp: 5, PageDown: -5 }[event.key];
     if (by && event.target.tagName !== "INPUT") {
