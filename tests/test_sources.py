@@ -32,7 +32,8 @@ def test_a_batch_may_mix_kinds_and_nest(tmp_path):
     touch(tmp_path / "nifti" / "CT.NII.GZ", tmp_path / "more" / "nrrd" / "ct.nrrd")
     touch(tmp_path / ".hidden" / "ct.nii", tmp_path / "notes.txt")
     (tmp_path / "more" / "loop").symlink_to(tmp_path)
-    assert names(tmp_path) == ["dicom", "nrrd", "nifti"]
+    (tmp_path / "twin").symlink_to(tmp_path / "nifti")
+    assert names(tmp_path) == ["dicom", "nrrd", "nifti", "twin"]
 
 
 def test_two_studies_are_a_batch(tmp_path):

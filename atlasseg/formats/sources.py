@@ -30,7 +30,7 @@ def find_cases(paths: Sequence[Path], progress: Progress = SILENT) -> list[Sourc
         if not path.exists():
             raise InputError(f"{path}: no such file or folder")
         for case in _cases_in(path, frozenset(), progress):
-            found.setdefault(case.resolve(), case)
+            found.setdefault(_absolute(case), case)
     return _named(list(found.values()))
 
 
@@ -171,9 +171,13 @@ def _named(paths: Sequence[Path]) -> list[Source]:
             names[n] = names[n][1:] or names[n]
 
 
+def _absolute(path: Path) -> Path:
+    """Not resolved: a link is a case of its own, known by its own name."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
 def _name_parts(path: Path) -> tuple[str, ...]:
-    # Not resolved: a link is known by its own name.
-    absolute = Path(os.path.abspath(path))  # noqa: PTH100
+    absolute = _absolute(path)
     folders = absolute.parent.parts[1:]
     if path.is_dir():
         return (*folders, absolute.name or "root")
