@@ -20,7 +20,7 @@ from atlasseg.imaging.grid import Grid, translation
 from atlasseg.imaging.resample import resample_mask
 from atlasseg.imaging.volumes import Mask
 from atlasseg.quality.findings import distances_mm
-from atlasseg.quality.limits import fitted_limits
+from atlasseg.quality.limits import fitted_limits, limit_for
 from atlasseg.quality.second_opinion import second_opinion
 from atlasseg.quality.validation import CaseScores, Scored
 from atlasseg.quality.verdicts import Contoured
@@ -102,7 +102,9 @@ def main() -> None:
         for each in ours:
             name = each.organ.name
             for kind, drawn in planted(name, masks, ct.grid, random):
-                opinion = second_opinion(drawn.trimmed(), each, ours, limits[name], body)
+                opinion = second_opinion(
+                    drawn.trimmed(), each, ours, limit_for(each.organ, limits), body
+                )
                 flags[kind].append(opinion.result.status != "ok")
     flags["all planted"] = [flag for kind in flags if kind != "untouched" for flag in flags[kind]]
     for kind, found in flags.items():

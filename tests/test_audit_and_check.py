@@ -5,11 +5,14 @@ import numpy as np
 import pytest
 from support import mask_of, phantom, result_of, rows_of, run
 
+from atlasseg.anatomy.organs import standard_dictionary
 from atlasseg.formats.cases import write_masks, write_nifti_case
 from atlasseg.imaging.volumes import Mask
 from atlasseg.metrics.differences import Differences
 from atlasseg.metrics.scores import dice
-from atlasseg.quality.limits import fit
+from atlasseg.quality.limits import fit, limit_for
+from atlasseg.quality.second_opinion import second_opinion
+from atlasseg.quality.verdicts import Contoured, verdict
 
 
 def without_slices(mask, share_from, share_to=None, count=None):
@@ -128,6 +131,20 @@ def test_check_names_each_planted_error_and_its_slices(checked, organ, status, w
     found = result_of(checked / "planted")["organs"][organ]
     assert found["status"] == status
     assert [bool(each["z_mm"]) for each in found["findings"] if words in each["reason"]] == [True]
+
+
+@pytest.mark.parametrize(
+    ("kept", "words"), [(0.7, None), (0.2, "bottom may be missing"), (1, "mm off")]
+)
+def test_a_cord_may_stop_early_but_not_be_a_stump_or_stray(kept, words):
+    cord, organ = phantom(100).masks["SpinalCord"].trimmed(), standard_dictionary()["SpinalCord"]
+    drawn = Mask(cord.grid.padded(6), np.pad(cord.voxels, 6))
+    drawn.voxels[..., : 6 + round((1 - kept) * cord.grid.shape[2])] = False
+    if kept == 1:
+        drawn.voxels[..., 20:30] = np.roll(drawn.voxels[..., 20:30], 4, axis=0)
+    ours = Contoured(organ, verdict(organ, cord, [], atlas_count=9), cord)
+    opinion = second_opinion(drawn.trimmed(), ours, [], limit_for(organ, {}), cord)
+    assert any(words in r for r in opinion.result.reasons) if words else not opinion.result.reasons
 
 
 def test_a_sites_own_limits_take_the_place_of_ours(checked, library, tmp_path):

@@ -107,11 +107,14 @@ def test_another_build_and_an_unexpected_fault(cases, library, tmp_path, monkeyp
 def test_a_namesake_from_elsewhere_gets_a_longer_name(library, expected, tmp_path):
     out = shutil.copytree(expected, tmp_path / "out")
     write_nifti_case(tmp_path / "tuesday" / "case_0", phantom(5).ct, {})
-    (tmp_path / "tuesday" / "broken").mkdir()
+    (tmp_path / "tuesday" / "case_1").mkdir()
+    (out / "case_0" / "report.html").unlink()
     run("segment", tmp_path / "tuesday", "--atlases", library, "--out", out, *QUICK, expect=1)
     assert masks_in(out).items() > masks_in(expected).items()
     run("segment", tmp_path / "tuesday" / "case_0", "--atlases", library, "--out", out, *QUICK)
-    assert [row["case"] for row in summary_of(out)] == ["broken", *NAMES, "tuesday_case_0"]
+    rows = [(row["case"], row["status"] == "failed") for row in summary_of(out)]
+    assert rows == [(n, False) for n in (*NAMES[1:], "tuesday_case_0")] + [("tuesday_case_1", True)]
+    assert "output of `atlasseg segment`" in run("audit", library, "--out", out, expect=2).stderr
 
 
 def test_an_edited_rtstruct_is_never_replaced(contoured, patient, library, tmp_path):

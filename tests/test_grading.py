@@ -190,6 +190,8 @@ def test_a_sheet_as_a_spreadsheet_saves_it(tmp_path, text):
         (CLEAN.replace("A1", "ZZ"), "line 3.*not in the key"),
         (CLEAN.replace("STEM", "Lens"), "line 2.*no organ 'Lens'"),
         (CLEAN.replace("90", "1:30"), "line 3.*plain seconds"),
+        (CLEAN.replace("90", "01:30:00"), "line 3.*plain seconds"),
+        (CLEAN + "G,,STEM,,300\n", "line 4.*no code"),
         (CLEAN.replace("90", "1.250"), "line 3.*plain seconds"),
         (CLEAN.replace("90", "-4"), "line 3.*plain seconds"),
         (CLEAN.replace("12.5", "12,5"), "line 2.*more cells"),
@@ -202,6 +204,14 @@ def test_a_sheet_as_a_spreadsheet_saves_it(tmp_path, text):
 def test_an_ambiguous_sheet_names_the_line_and_the_cause(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
         marks_from(tmp_path, text)
+
+
+def test_two_unsigned_sheets_of_one_name_are_two_graders(tmp_path):
+    paths = [tmp_path / name / "sheet.csv" for name in "ab"]
+    for path in paths:
+        path.parent.mkdir()
+        path.write_text(CLEAN.replace("G,", ","))
+    assert len({mark.grader for mark in read_sheets(paths, made_up_key())}) == 2
 
 
 def test_versions_graded_too_close_together_are_pointed_out(tmp_path):

@@ -71,7 +71,7 @@ publish(pathlib.Path({str(tmp_path)!r}), a="2")
     assert killed.returncode == 9
     with output_folder(tmp_path):
         assert contents(tmp_path / "case") == {"a": "12"[survived], "notes": "mine"}
-    assert [path.name for path in tmp_path.iterdir()] == ["case"]
+    assert not list(tmp_path.glob(".atlasseg-staging*"))
 
 
 def test_loose_files_follow_the_same_rules(tmp_path):

@@ -91,7 +91,7 @@ def test_running_again_does_only_what_is_missing(validated):
     out, call, _ = validated
     before, scores = record_times(out), scores_in(out)
     shutil.rmtree(out / "cases" / "lle" / "atlas_3")
-    run(*call, expect=1)
+    run(*call, "--target", "atlas_3", expect=1)
     assert [p.parts[-3:-1] for p, t in record_times(out).items() if t != before[p]] == [
         ("lle", "atlas_3")
     ]

@@ -39,6 +39,10 @@ class Organ:
         return spelling(self.name).side
 
     @property
+    def is_bone(self) -> bool:
+        return self.name.startswith("Bone")
+
+    @property
     def rgb(self) -> tuple[int, ...]:
         return tuple(bytes.fromhex(self.colour.removeprefix("#")))
 

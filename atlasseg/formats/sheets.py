@@ -27,7 +27,8 @@ def read_sheets(paths: Sequence[Path], key: Key) -> list[Mark]:
     marks: dict[tuple[str, str, str], Mark] = {}
     graders: dict[str, str] = {}
     for path in paths:
-        grader = path.stem
+        is_namesake = sum(other.stem == path.stem for other in set(paths)) > 1
+        grader = str(path.with_suffix("")) if is_namesake else path.stem
         for line, row in _rows(path):
             try:
                 # People write their name once, at the top of the column.
@@ -77,8 +78,12 @@ def _mark(
     grade = row.get("grade", "")
     grade = "" if grade.casefold() in _BLANKS else grade.upper()
     code = row.get("code", "").upper()
-    if not grade and code not in entries:
+    has_time = any(row.get(name, "").casefold() not in _BLANKS for name in _TIMES)
+    is_total = any(re.match(r"(?i)(total|sum|mean|average)\b", cell) for cell in row.values())
+    if not grade and code not in entries and (is_total or not has_time):
         return None
+    if not code:
+        raise ValueError("it has no code; put a time on any row of that organ")
     if code not in entries:
         raise ValueError(f"the code {code!r} is not in the key")
     if grade and grade not in GRADES:
@@ -103,7 +108,8 @@ def _organ(name: str, entry: Entry, key: Key) -> str:
 def _seconds(text: str, column: str) -> float | None:
     if text.casefold() in _BLANKS:
         return None
-    if clock := re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d)", text):
+    # A spreadsheet saves a typed 1:30 as 01:30:00, so that form is refused along with it.
+    if clock := re.fullmatch(r"(0+):([0-5]\d):([0-5]\d)", text):
         return 3600 * int(clock[1]) + 60 * int(clock[2]) + float(clock[3])
     number = re.fullmatch(r"\+?(\d*[.,]?\d+(?:e[+-]?\d+)?) ?s?", text, re.IGNORECASE)
     # 1,234 and 1.234 are each a thousand in some countries, and 1:30 may be minutes or hours.

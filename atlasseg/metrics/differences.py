@@ -8,6 +8,8 @@ from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.volumes import Mask
 from atlasseg.metrics.scores import dice, on_one_grid
 
+_STRETCH_MM = 30.0
+
 
 @dataclass(frozen=True)
 class Differences:
@@ -24,19 +26,26 @@ class Differences:
 
 def differences(drawn: Mask, ours: Mask, *, tube: bool) -> Differences:
     ours, drawn = on_one_grid(ours, drawn)
+    areas, used = ours.voxels.sum(axis=(0, 1)), np.flatnonzero(_used(drawn))
+    missed = areas[used[-1] + 1 :].sum() / areas.sum(), areas[: used[0]].sum() / areas.sum()
     if tube and (both := _used(ours) & _used(drawn)).any():
         reached = np.logical_or.accumulate(both)
         ours, drawn = (Mask(mask.grid, mask.voxels & reached) for mask in (ours, drawn))
-    areas, used = ours.voxels.sum(axis=(0, 1)), np.flatnonzero(_used(drawn))
-    shifts_mm = slice_shifts_mm(drawn, ours)
-    weights = np.minimum(areas, drawn.voxels.sum(axis=(0, 1)))
-    shift_mm = np.average(shifts_mm, axis=0, weights=weights) if weights.any() else np.zeros(2)
-    return Differences(
-        mismatch=1 - dice(ours, drawn) if areas.any() else 1.0,
-        axial_shift_mm=float(np.linalg.norm(shift_mm)),
-        missed_top_share=float(areas[used[-1] + 1 :].sum() / max(areas.sum(), 1)),
-        missed_bottom_share=float(areas[: used[0]].sum() / max(areas.sum(), 1)),
+    return Differences(1 - dice(ours, drawn), _shift_mm(drawn, ours, tube), *map(float, missed))
+
+
+def _shift_mm(drawn: Mask, ours: Mask, tube: bool) -> float:
+    """Of the whole organ or, along a tube, of the stretch that is furthest off."""
+    weights = np.minimum(*(mask.voxels.sum(axis=(0, 1)) for mask in (drawn, ours)))
+    used = weights > 0
+    if not used.any():
+        return 0.0
+    pulls, weights = (slice_shifts_mm(drawn, ours) * weights[:, None])[used], weights[used]
+    count = (
+        min(len(weights), round(_STRETCH_MM / drawn.grid.spacing_mm[2])) if tube else len(weights)
     )
+    sums = [np.convolve(values, np.ones(count), "valid") for values in (*pulls.T, weights)]
+    return float((np.hypot(*sums[:2]) / sums[2]).max())
 
 
 def slice_shifts_mm(first: Mask, second: Mask) -> Floats:

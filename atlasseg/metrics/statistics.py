@@ -29,8 +29,8 @@ def mean_of(values: ArrayLike) -> Estimate:
 
 
 def median_of(values: ArrayLike) -> Estimate:
-    """With a percentile bootstrap interval. Nothing is interpolated, so infinity stays in order."""
-    medians = np.quantile(_resampled(values), 0.5, axis=1, method="higher")
+    """With a percentile bootstrap interval. Its ends are real values, and may be infinite."""
+    medians = np.median(_resampled(values), axis=1)
     low, high = np.quantile(medians, [0.025, 0.975], method="nearest")
     return Estimate(float(np.median(np.asarray(values))), float(low), float(high))
 

@@ -1,12 +1,13 @@
 """How far a clinician's contour may differ from ours before a second look is worth it."""
 
 from collections.abc import Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from atlasseg.anatomy.organs import Organ
 from atlasseg.metrics.differences import Differences
 from atlasseg.quality.validation import Scored
 
@@ -17,6 +18,8 @@ MIN_CASES = 10
 _SPREADS = 3.0
 _FLOOR = Differences(0.35, 4.0, 0.1, 0.15)
 _CEILING = Differences(0.9, 7.0, 0.3, 0.5)
+# Where a tube stops is a matter of choice, until little of it is left.
+_TUBE_BOTTOM_SHARE = 0.6
 
 # Fitted on half of OpenKBP. Other organs, most of them small, get the last.
 _BUILT_IN: dict[str, Differences] = {}
@@ -32,8 +35,9 @@ class Limits(BaseModel):
     pipelines: dict[str, dict[str, Differences]]
 
 
-def limit_for(organ: str, own: dict[str, Differences]) -> Differences:
-    return own.get(organ) or _BUILT_IN.get(organ, _ANY_ORGAN)
+def limit_for(organ: Organ, own: dict[str, Differences]) -> Differences:
+    limit = own.get(organ.name) or _BUILT_IN.get(organ.name, _ANY_ORGAN)
+    return replace(limit, missed_bottom_share=_TUBE_BOTTOM_SHARE) if organ.tube else limit
 
 
 def fitted_limits(scores: Sequence[Scored]) -> Limits:

@@ -9,7 +9,7 @@ from atlasseg.imaging.volumes import Mask
 from atlasseg.metrics.differences import Differences, differences, slice_shifts_mm
 from atlasseg.metrics.scores import dice, on_one_grid
 from atlasseg.quality.findings import breaks, finding
-from atlasseg.quality.verdicts import Contoured, verdict
+from atlasseg.quality.verdicts import MIN_ATLASES, Contoured, verdict
 from atlasseg.results import Finding
 
 _SAME_ORGAN_DICE = 0.4
@@ -35,6 +35,8 @@ def second_opinion(
         figures = {"dice_with_automatic": round(1 - found.mismatch, 3)}
         if not wrong:
             findings += _beyond(found, limit, *on_one_grid(ours.mask, drawn))
+        if ours.result.atlas_count < MIN_ATLASES:
+            findings.append(finding(f"our own contour is a weak test: it {ours.result.reasons[0]}"))
     result = verdict(organ, drawn, findings, atlas_count=ours.result.atlas_count, **figures)
     return Contoured(organ, result.model_copy(update={"status": "failed"} if wrong else {}), drawn)
 

@@ -118,7 +118,7 @@ def _on_the_scan(
         reason = "the scan looks unlike the atlases here, as with a tumour, surgery or streaks"
         yield finding(reason, mask, _worst(mask, evidence.similarity))
     if len(target.metal_mm):
-        limit_mm = _METAL_BY_BONE_MM if organ.name.startswith("Bone") else _METAL_MM
+        limit_mm = _METAL_BY_BONE_MM if organ.is_bone else _METAL_MM
         near_mm = target.metal_mm[distances_mm(target.metal_mm, mask) <= limit_mm]
         if len(near_mm):
             slices = np.clip(np.round(mask.grid.to_index(near_mm)[:, 2]), 0, mask.grid.shape[2] - 1)

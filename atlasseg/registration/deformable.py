@@ -58,11 +58,16 @@ def register_deformable(
     deformation = Deformation(affine, lattices[0], np.zeros((3, *lattices[0].shape), np.float32))
     for level, lattice in zip(levels, lattices, strict=True):
         voxel_mm = level.voxel.mm(scan_mm)
-        start = deformation.on_lattice(lattice)
-        fixed = rescale(target, region.coarsened(voxel_mm))
-        objective = Objective(fixed, at_level(atlas, voxel_mm), start, level)
-        offsets_mm = minimise(objective, start.offsets_mm, level.steps, float(voxel_mm.max()))
-        deformation = Deformation(affine, lattice, offsets_mm)
-        if level.unfold:
-            deformation = unfold(deformation)
+        images = rescale(target, region.coarsened(voxel_mm)), at_level(atlas, voxel_mm)
+        deformation = descend(*images, deformation.on_lattice(lattice), level, voxel_mm)
     return deformation
+
+
+def descend(
+    target: Image, atlas: Image, start: Deformation, level: SplineLevel, voxel_mm: Floats
+) -> Deformation:
+    """One level, on images and nodes that are already at its sizes."""
+    objective = Objective(target, atlas, start, level)
+    offsets_mm = minimise(objective, start.offsets_mm, level.steps, float(voxel_mm.max()))
+    found = Deformation(start.affine, start.lattice, offsets_mm)
+    return unfold(found) if level.unfold else found

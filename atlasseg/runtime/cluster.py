@@ -90,7 +90,9 @@ class Cluster:
         """
         key = f"{function.__name__.strip('_')}-{uuid4().hex}"
         unwrapped = map(_unwrapped, arguments)
-        return Pending(self.client.submit(function, *unwrapped, key=key, priority=-rank))
+        return Pending(
+            self.client.submit(_in_build, build(), function, *unwrapped, key=key, priority=-rank)
+        )
 
     def send(self, value: _T, rank: int = 0) -> Pending[_T]:
         """Upload once. The scheduler keeps a copy, so that a lost worker loses nothing."""
@@ -175,10 +177,14 @@ def _connect(address: str) -> Client:
 
 
 def _check_build(client: Client) -> None:
-    """Another version would give other contours under this one's name."""
     try:
-        builds = set(client.run(build).values())
+        client.run(_in_build, build(), build)
     except ImportError as error:
         raise InputError("the cluster's workers need atlasseg installed") from error
-    if others := builds - {build()}:
-        raise InputError(f"a worker runs atlasseg {min(others)}, and this is {build()}")
+
+
+def _in_build(expected: str, function: Callable[..., _T], *arguments: object) -> _T:
+    """Another version would give other contours under this one's name, and may join at any time."""
+    if build() != expected:
+        raise InputError(f"a worker runs atlasseg {build()}, and the command is {expected}")
+    return function(*arguments)

@@ -14,10 +14,11 @@ from uuid import uuid4
 
 import filelock
 
-from atlasseg.runtime.errors import AtlassegError, InputError
+from atlasseg.runtime.errors import AtlassegError, InputError, reading
 
 _MANIFEST = ".atlasseg-files.json"
 _LOCK = ".atlasseg-lock"
+_COMMAND = ".atlasseg-command"
 _REPLACED = ".replaced"
 _STAGING = ".atlasseg-staging-"
 
@@ -111,8 +112,13 @@ class OutputFolder:
 
 
 @contextmanager
-def output_folder(path: Path, inputs: Iterable[Path] = ()) -> Iterator[OutputFolder]:
-    """Make and lock the folder. If it is new and nothing gets written, it goes again."""
+def output_folder(
+    path: Path, inputs: Iterable[Path] = (), command: str = ""
+) -> Iterator[OutputFolder]:
+    """Make and lock the folder. If it is new and nothing gets written, it goes again.
+
+    Commands use the same file names, so a folder stays with the `command` that first wrote to it.
+    """
     for source in inputs:
         if path.resolve().is_relative_to(source.resolve()):
             raise InputError(f"--out {path} lies in the input {source}. Choose a folder outside it")
@@ -126,14 +132,35 @@ def output_folder(path: Path, inputs: Iterable[Path] = ()) -> Iterator[OutputFol
     except OSError as error:
         raise InputError(f"--out {path}: cannot be written to ({error.strerror})") from error
     try:
+        _claim(path, command)
         yield OutputFolder(path)
     finally:
+        if not any(entry.name not in (_LOCK, _COMMAND) for entry in path.glob("*")):
+            (path / _COMMAND).unlink(missing_ok=True)
         with suppress(OSError):
             (path / _LOCK).unlink()
         lock.release()
         with suppress(OSError):
             for folder in made:
                 folder.rmdir()
+
+
+def is_intact(folder: Path) -> bool:
+    """Whether every file that we wrote there is as we left it."""
+    known = {folder / file: sums for file, sums in _manifest(folder).items()}
+    return bool(known) and all(_has_content(p) and _checksum(p) in known[p] for p in known)
+
+
+def _claim(folder: Path, command: str) -> None:
+    with reading(folder, "Choose another --out"):
+        if not (folder / _COMMAND).exists() or not (
+            owner := (folder / _COMMAND).read_text("ascii")
+        ):
+            (folder / _COMMAND).write_text(command, "ascii")
+        elif owner != command:
+            raise InputError(
+                f"{folder}: holds the output of `atlasseg {owner}`. Choose another --out"
+            )
 
 
 def _discard(staging: Path) -> None:

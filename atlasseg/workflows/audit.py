@@ -42,7 +42,7 @@ def audit(
     options, sources = options or Options(), find_cases([library_path], progress)
     asked = {organ.name for organ in options.asked_organs()}
     check_choices(options.choices, sources)
-    with output_folder(out, [library_path]) as output:
+    with output_folder(out, [library_path], "audit") as output:
         output.check_files(OUTPUTS)
         with start_cluster(options.compute, progress) as cluster:
             library = load_library(cluster, sources, options, [_DETAIL_MM], progress)

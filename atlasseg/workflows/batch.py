@@ -1,5 +1,6 @@
 """Runs a job on many cases, so that each is published whole, at once, and only once."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from atlasseg.workflows.publish import (
     BATCH_FILES,
     identity_of,
     provenance,
+    read_result,
     stored_result,
     write_case,
     write_summary,
@@ -28,6 +30,7 @@ from atlasseg.workflows.publish import (
 from atlasseg.workflows.session import open_session
 
 _CASES, _ATLASES = "Cases", "Atlases"
+_SUMMARY_SECONDS = 60
 OnResult = Callable[[CaseResult], object] | None
 
 
@@ -48,7 +51,8 @@ def run_batch(
     options.asked_organs()
     check_choices(options.choices, [*sources, *atlas_sources])
     results: list[CaseResult] = []
-    with output_folder(out, [*cases, atlases]) as output:
+    next_summary = 0.0
+    with output_folder(out, [*cases, atlases], job.command) as output:
         output.check_files(BATCH_FILES)
         _check_apart(sources, [*cases, atlases], out)
         # A lone case is read first, so that a bad one is refused at once.
@@ -57,6 +61,9 @@ def run_batch(
             try:
                 for result in _Batch(job, sources, submitter, output, progress).run(lone):
                     results.append(result)
+                    if time.monotonic() > next_summary:
+                        write_summary(output, results)
+                        next_summary = time.monotonic() + _SUMMARY_SECONDS
                     if on_result:
                         on_result(result)
             finally:
@@ -99,7 +106,7 @@ class _Batch:
             except Exception as error:
                 if lone:
                     raise
-                queue.append(self._failure(source.name, error))
+                queue.append(self._failure(self._free_name(source), error))
             while len(queue) > self.submitter.cases_ahead:
                 yield self._finish(queue.popleft())
         while queue:
@@ -130,18 +137,18 @@ class _Batch:
         scans = self.submitter.cluster.send({detail_mm: target}, rank)
         return _Running(case, target, result, *self.submitter.submit(scans, itself, [recipe], rank))
 
-    def _free_name(self, source: Source, scan: Fingerprint) -> str:
-        """A longer name, if an earlier run gave this one to another scan from somewhere else."""
-        taken, place = {each.name for each in self.sources}, str(source.path.resolve())
+    def _free_name(self, source: Source, scan: Fingerprint | None = None) -> str:
+        """A longer name, if an earlier run gave this one to a case from somewhere else."""
+        taken = {each.name for each in self.sources}
         for name in source.name, *(name for name in source.longer_names if name not in taken):
-            stored = stored_result(self.output, name)
-            if not stored or stored.scan_digest == scan.digest or stored.source == place:
+            owner = read_result(self.output.path / name)
+            if owner is None or self.job.is_same_case(owner, source, scan):
                 if name != source.name:
                     self.progress.notice(
-                        f"{source.name} is another scan's output, so this is {name}"
+                        f"{source.name} is another case's output, so this is {name}"
                     )
                 return name
-        raise InputError(f"{self.output.path / source.name}: is another scan's. Change --out")
+        return joint_digest(str(source.path.resolve()))[:12]
 
     def _inputs_digest(self, case: Case) -> str:
         planes = case.series.planes if case.series else ()
@@ -164,7 +171,9 @@ class _Batch:
                 self.progress.notice(f"{path}: has been changed since, and is left as it is")
             return stored
         self.output.check_replaceable(name)
-        if stored and stored.scan_digest != fresh.scan_digest:
+        if (
+            owner := read_result(self.output.path / name)
+        ) and owner.scan_digest != fresh.scan_digest:
             self.progress.notice(f"{name}: the scan has changed, so its earlier output is replaced")
         return None
 
@@ -200,6 +209,6 @@ class _Batch:
     def _failure(self, name: str, error: Exception) -> CaseResult:
         """Whatever went wrong with one case, the night's other cases go on."""
         reason = str(error) if isinstance(error, AtlassegError) else f"unexpected fault: {error!r}"
-        stale = stored_result(self.output, name) is not None
+        stale = read_result(self.output.path / name) is not None
         warning = f" ({self.output.path / name} still holds an earlier run's output)" * stale
         return CaseResult(command=self.job.command, case=name, error=reason + warning)

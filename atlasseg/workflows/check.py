@@ -9,7 +9,7 @@ from atlasseg.anatomy.naming import Naming, name_structures, organ_named
 from atlasseg.anatomy.organs import Organ
 from atlasseg.formats.cases import Case, Wanted
 from atlasseg.formats.sources import Source
-from atlasseg.imaging.cases import volume_digest
+from atlasseg.imaging.cases import Fingerprint, volume_digest
 from atlasseg.imaging.resample import with_unions
 from atlasseg.imaging.scans import Prepared
 from atlasseg.metrics.differences import Differences
@@ -66,6 +66,10 @@ class _Check(Job):
     def _organ_named(self, name: str) -> Organ | None:
         return organ_named(name, self.options.site.dictionary)
 
+    def is_same_case(self, earlier: CaseResult, source: Source, scan: Fingerprint | None) -> bool:
+        """Two observers' contours on one scan are two cases."""
+        return super().is_same_case(earlier, source, None)
+
     def digest(self, case: Case) -> object:
         namings = name_structures(case.structures, self.options.site.dictionary)
         masks = [volume_digest(each.mask) for each in case.structures if each.mask]
@@ -82,7 +86,7 @@ class _Check(Job):
         organs, automatic = [], []
         for ours in outcome.organs:
             if drawn := masks.get(ours.organ.name):
-                limit = limit_for(ours.organ.name, self.limits)
+                limit = limit_for(ours.organ, self.limits)
                 organs.append(second_opinion(drawn, ours, outcome.organs, limit, target.body))
             elif rivals := self._rivals(ours.organ, case, namings):
                 organs.append(failed(ours.organ, f"{rivals[0].name!r}: {rivals[0].note}"))

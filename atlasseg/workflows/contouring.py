@@ -1,6 +1,7 @@
 """The task for one target and one organ."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from atlasseg.anatomy.organs import Organ
 from atlasseg.fusion.fuse import Fusion, fuse
@@ -14,6 +15,9 @@ from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.quality.evidence import gather
 from atlasseg.quality.verdicts import OUTSIDE, Contoured, failed, judge
 from atlasseg.recipe import Recipe
+from atlasseg.registration.refinement import refine
+from atlasseg.registration.settings import SplineLevel
+from atlasseg.runtime.errors import RegistrationError
 from atlasseg.workflows.aligning import Alignment, Choice
 from atlasseg.workflows.library import Atlas
 
@@ -36,6 +40,8 @@ def contour(
         return failed(organ, "no usable atlas has it")
     if (grid := fusion_grid(voters, target.grid)) is None:
         return failed(organ, OUTSIDE)
+    if recipe.refinement and not (organ.tube or organ.is_bone):
+        voters = [_refined(voter, target, grid, recipe.refinement) for voter in voters]
     is_tube = organ.tube and recipe.tubes.enabled
     ballot = poll(voters, grid, tube=is_tube)
     if is_tube:
@@ -76,6 +82,17 @@ def _voters(
         Voter(atlas.masks[organ.name], atlas.scans[detail_mm], registration.deformation)
         for atlas, registration in usable
     ]
+
+
+def _refined(voter: Voter, target: Prepared, box: Grid, level: SplineLevel) -> Voter:
+    """Where this fails, the first registration stands."""
+    try:
+        found = refine(
+            target.hu, voter.scan.hu, voter.deformation, box, level, target.grid.spacing_mm
+        )
+    except RegistrationError:
+        return voter
+    return replace(voter, deformation=found)
 
 
 def _on_scan(fusion: Fusion, scan: Grid) -> tuple[Image, Image]:

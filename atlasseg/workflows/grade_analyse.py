@@ -18,7 +18,7 @@ def analyse_study(sheets: Sequence[Path], key_path: Path, out: Path) -> Analysis
     with reading(key_path, "--key takes the key.json that `atlasseg grade prepare` wrote"):
         key = Key.model_validate_json(key_path.read_text(encoding="utf-8-sig"))
     analysis = analyse(read_sheets(sheets, key), key)
-    with output_folder(out) as output, output.files() as folder:
+    with output_folder(out, command="grade analyse") as output, output.files() as folder:
         (folder / "report.html").write_text(
             render("grades.html", analysis=analysis), encoding="utf-8"
         )

@@ -24,7 +24,7 @@ from atlasseg.quality.grading import GAP_DAYS, MANUAL, Entry, Key, new_code, sit
 from atlasseg.reports.pages import render
 from atlasseg.results import CaseResult
 from atlasseg.runtime.errors import InputError
-from atlasseg.runtime.output import output_folder
+from atlasseg.runtime.output import is_intact, output_folder
 from atlasseg.runtime.progress import SILENT, Progress
 from atlasseg.workflows.publish import stored_results
 
@@ -98,6 +98,8 @@ def _versions(
     for folder, results in runs.items():
         if (result := results.get(scan)) is None:
             raise InputError(f"{folder}: has no output for {case.source.name}. Segment it first")
+        if result.command != "segment" or not is_intact(folder / result.case):
+            raise InputError(f"{folder / result.case}: is not as `atlasseg segment` left it")
         masks = _masks(read_mask_files(folder / result.case, bool, case.ct.grid), site)
         versions[folder.name] = _Version(masks, result.organs.keys() - masks.keys())
     return versions
@@ -131,7 +133,13 @@ class _Study:
         if not shown:
             raise InputError(f"{case.source.path}: its versions have no organ in common")
         series = case.series or write_ct(case.ct, self.folder / "ct" / self._code())
-        self.patient_ids[case.source.name] = series.file.text("PatientID")
+        patient_id = series.file.text("PatientID")
+        if twin := next((n for n, other in self.patient_ids.items() if other == patient_id), None):
+            raise InputError(
+                f"{twin} and {case.source.name} have one PatientID, so their versions cannot be "
+                "kept a week apart. Leave one out, or give each patient an ID of their own"
+            )
+        self.patient_ids[case.source.name] = patient_id
         for sitting, version in enumerate((list(versions)[n] for n in order), start=1):
             code, masks = self._code(), versions[version].masks
             path = self.folder / f"sitting-{sitting}" / f"{code}.dcm"
@@ -157,13 +165,11 @@ class _Study:
         # Codes are random, so their order is a shuffle.
         entries = sorted(self.entries, key=lambda entry: (entry.sitting, entry.code))
         names = {organ: self.site.dictionary[organ].roi_name for e in entries for organ in e.dice}
-        cases = list(dict.fromkeys(entry.case for entry in entries))
         sets = [
             {
                 "code": e.code,
                 "sitting": e.sitting,
                 "patient": self.patient_ids[e.case],
-                "case": cases.index(e.case),
                 "organs": [names[o] for o in e.dice],
             }
             for e in entries

@@ -74,15 +74,15 @@ def _description(contoured: Contoured) -> str:
 
 def stored_result(output: OutputFolder, name: str) -> CaseResult | None:
     """What an earlier run left for a case, if it is all still there."""
-    result = _read_result(output.path / name)
+    result = read_result(output.path / name)
     return result if result and output.is_whole(name) else None
 
 
 def stored_results(folder: Path) -> list[CaseResult]:
-    return list(filter(None, (_read_result(path.parent) for path in folder.glob(f"*/{RESULT}"))))
+    return list(filter(None, (read_result(path.parent) for path in folder.glob(f"*/{RESULT}"))))
 
 
-def _read_result(folder: Path) -> CaseResult | None:
+def read_result(folder: Path) -> CaseResult | None:
     try:
         result = CaseResult.model_validate_json((folder / RESULT).read_bytes())
     except (OSError, ValidationError):

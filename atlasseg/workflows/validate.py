@@ -20,7 +20,7 @@ from atlasseg.quality.verdicts import Contoured, failed
 from atlasseg.recipe import Recipe
 from atlasseg.runtime.cluster import Pending
 from atlasseg.runtime.errors import InputError
-from atlasseg.runtime.output import OutputFolder, output_folder
+from atlasseg.runtime.output import OutputFolder, is_intact, output_folder
 from atlasseg.runtime.progress import SILENT, Progress
 from atlasseg.runtime.version import build
 from atlasseg.workflows.aligning import Alignment, Choice
@@ -55,13 +55,20 @@ def validate(
     if unknown := set(targets) - {source.name for source in sources}:
         raise InputError(f"--target {min(unknown)!r} is not a case of {library_path}")
     check_choices(options.choices, sources)
-    with output_folder(out, [library_path]) as output:
+    with output_folder(out, [library_path], "validate") as output:
         output.check_files(OUTPUTS)
         with open_session(sources, recipes, options, progress) as submitter:
             library = submitter.library
             _check_patients(library, targets, progress)
             names = [name for name in library.atlases if name in targets or not targets]
-            results = list(_Validation(submitter, recipes, output, progress).run(names))
+            validation = _Validation(submitter, recipes, output, progress)
+            results = list(validation.run(names))
+            earlier = validation.finished([name for name in library.atlases if name not in names])
+        if earlier:
+            progress.notice(
+                f"The report also has {len(earlier) // len(recipes)} cases of earlier runs"
+            )
+        results += earlier
         if not any(result.organs for result in results):
             raise InputError("no target has a contour of the organs asked for")
         write_commissioning(output, results, recipes, library, sources, options)
@@ -113,6 +120,11 @@ class _Validation:
         while queue:
             yield from self._finish(queue.popleft())
 
+    def finished(self, names: Sequence[str]) -> list[CaseScores]:
+        """Of these cases, those that earlier runs did under every recipe."""
+        stored = ([self._stored(name, recipe) for recipe in self.recipes] for name in names)
+        return [each for case in stored if all(case) for each in case if each]
+
     def _digest(self, case: str, recipe: Recipe) -> str:
         library, plan = self.submitter.library, self.submitter.plan
         return joint_digest(build(), case, library.digest, recipe.model_dump_json(), plan)
@@ -123,7 +135,7 @@ class _Validation:
             stored = CaseScores.model_validate_json((folder.path / case / RECORD).read_bytes())
         except (OSError, ValidationError):
             return None
-        intact = folder.is_whole(case) and not folder.edited_files(case)
+        intact = is_intact(folder.path / case)
         return stored if intact and stored.inputs_digest == self._digest(case, recipe) else None
 
     def _start(self, case: str, rank: int, on_curve: bool) -> _Running:

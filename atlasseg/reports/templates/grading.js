@@ -21,7 +21,7 @@ function element(tag, properties, ...children) {
 
 // A week after this grader last saw another version of the same patient.
 function opensMs(set) {
-  const others = study.sets.filter((other) => other.case === set.case && other !== set);
+  const others = study.sets.filter((other) => other.patient === set.patient && other !== set);
   const seen = others.flatMap((other) => other.organs.map((organ) => markOf(other, organ).ms ?? 0));
   return Math.max(0, ...seen) + study.gapDays * DAY_MS;
 }
