@@ -26,6 +26,7 @@ from atlasseg.quality.validation import CaseScores, Scored
 from atlasseg.quality.verdicts import Contoured
 
 ORGANS = standard_dictionary()
+MAX_FLAGGED = 0.25
 
 
 def planted(
@@ -59,11 +60,20 @@ def island(mask: Mask, direction: np.ndarray) -> np.ndarray:
     return away_mm <= np.sort(away_mm, axis=None)[round(1 / mask.grid.voxel_cc) - 1]
 
 
-def report_flags(half: str, scores: list[Scored]) -> None:
-    dice = np.array([each.main.dice for each in scores])
-    flagged = np.array([each.result.status != "ok" for each in scores])
-    caught = flagged[dice <= np.quantile(dice, 0.1)].mean()
-    print(f"segment, {half}: {caught:.0%} of the worst tenth, {flagged.mean():.1%} of {len(dice)}")
+def flagged(scores: list[Scored], least_agreement: float) -> np.ndarray:
+    """The statuses that `segment` gives with this limit, and its other rules as they are."""
+    others = [any("disagree" not in reason for reason in s.result.reasons) for s in scores]
+    return np.array(others) | [(s.result.agreement or 0) < least_agreement for s in scores]
+
+
+def report_flags(tuning: list[Scored], confirming: list[Scored]) -> None:
+    limits = np.arange(0.5, 0.8, 0.005)
+    limit = max(each for each in limits if flagged(tuning, each).mean() <= MAX_FLAGGED)
+    print(f"segment: the limit on agreement is {limit:.3f}")
+    for name, scores in ("where it was set", tuning), ("on the other half", confirming):
+        dice, flags = np.array([each.main.dice for each in scores]), flagged(scores, limit)
+        caught = flags[dice <= np.quantile(dice, 0.1)].mean()
+        print(f"  {name}: {caught:.0%} of the worst tenth, {flags.mean():.1%} of {len(dice)}")
 
 
 def main() -> None:
@@ -80,8 +90,8 @@ def main() -> None:
         [s for case in half for s in case.organs if not s.reference_flaw]
         for half in (first, second)
     ]
-    report_flags("half A", fair[0])
-    report_flags("half B", fair[1])
+    report_flags(*fair)
+    report_flags(*fair[::-1])
     limits = fitted_limits(fair[0]).pipelines["default"]
     random, flags = np.random.default_rng(0), defaultdict(list)
     for case in second:

@@ -21,14 +21,15 @@ MIN_ATLASES = 3
 OUTSIDE = "it lies outside the scan"
 # Set on half of OpenKBP, to flag about a fifth of its organs; see docs/accuracy.md.
 _MIN_AGREEMENT = 0.65
-_MIN_SIMILARITY = 0.55
+_MIN_SIMILARITY = 0.45
 _MAX_VOLUME_RATIO = 1.9
 _MAX_FOLDED_SHARE = 0.001
 _MAX_MENDED_MM = 6.0
 # A tube leaves most scans at the bottom, which matters only if the scan ends early.
 _MIN_TUBE_SHARE = 0.75
-# Fillings are always near the mandible, and its edge stands out through their streaks.
-_METAL_MM, _METAL_BY_BONE_MM = 10.0, 2.0
+_METAL_MM = 10.0
+# Fillings are always beside the mandible, which shows through their streaks. A plate is larger.
+_PLATE_MM, _PLATE_CC = 2.0, 1.0
 _WORST_SLICES = 3
 
 
@@ -118,9 +119,9 @@ def _on_the_scan(
         reason = "the scan looks unlike the atlases here, as with a tumour, surgery or streaks"
         yield finding(reason, mask, _worst(mask, evidence.similarity))
     if len(target.metal_mm):
-        limit_mm = _METAL_BY_BONE_MM if organ.is_bone else _METAL_MM
+        limit_mm = _PLATE_MM if organ.is_bone else _METAL_MM
         near_mm = target.metal_mm[distances_mm(target.metal_mm, mask) <= limit_mm]
-        if len(near_mm):
+        if len(near_mm) * target.hu.grid.voxel_cc > _PLATE_CC * organ.is_bone:
             slices = np.clip(np.round(mask.grid.to_index(near_mm)[:, 2]), 0, mask.grid.shape[2] - 1)
             yield finding("metal lies in or beside it", mask, np.unique(slices))
 
