@@ -50,6 +50,8 @@ def written_at(out):
 
 @contextmanager
 def started(call, **settings):
+    # A test run in the background would pass on that Ctrl-C is ignored.
+    settings["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(call, start_new_session=True, **settings) as process:
         try:
             yield process

@@ -92,9 +92,11 @@ def test_turning_the_patient_by_15_degrees_costs_little(head_neck, archive, atla
         assert mean_dice([(tmp_path / "out" / axis, truth)]) > straight - 0.03
 
 
-def test_a_clinical_scan_from_dicom_to_rtstruct(head_neck, archive, tmp_path, program):
+def test_a_clinical_scan_from_dicom_to_rtstruct(openkbp, archive, tmp_path, program):
+    run("segment", archive("head-neck"), "--atlases", openkbp, "--out", tmp_path / "out")
+    head_neck = tmp_path / "out" / "head-neck"
     scores = json.loads(run("score", head_neck, archive("head-neck"), "--json").stdout)["organs"]
-    assert np.mean([scores[organ]["dice"] for organ in FIVE_ORGANS]) >= 0.80
+    assert np.mean([scores[organ]["dice"] for organ in FIVE_ORGANS]) >= 0.82
     assert validator_errors(program, head_neck / "rtstruct.dcm") == []
     theirs = plastimatch_masks(
         program, head_neck / "rtstruct.dcm", archive("head-neck") / "ct", tmp_path

@@ -58,7 +58,8 @@ def test_a_row_for_each_case_organ_and_recipe_with_failures_counted(validated):
                 "failed",
             )
         else:
-            assert float(row["trimmed_dice"] or row["dice"]) > 0.75
+            # Two atlases may include the one whose cord is short.
+            assert float(row["trimmed_dice"] or row["dice"]) > (0.75 if pipeline == "fast" else 0.6)
             assert pipeline == "fast" or int(row["atlas_count"]) <= 2
     mean = np.mean([float(r["dice"]) for k, r in scores.items() if k[1:] == ("Parotid_L", "fast")])
     assert f"{mean:.3f}" in done.stdout
