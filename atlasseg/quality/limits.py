@@ -23,13 +23,13 @@ _TUBE_BOTTOM_SHARE = 0.6
 
 # Fitted on half of OpenKBP. Other organs, most of them small, get the last.
 _BUILT_IN = {
-    "Brainstem": Differences(0.35, 4.0, 0.141, 0.15),
-    "SpinalCord": Differences(0.35, 4.0, 0.1, 0.15),
+    "Brainstem": Differences(0.35, 4.0, 0.121, 0.15),
+    "SpinalCord": Differences(0.35, 4.0, 0.1, 0.5),
     "Bone_Mandible": Differences(0.35, 4.0, 0.1, 0.15),
-    "Esophagus": Differences(0.571, 6.298, 0.297, 0.15),
-    "Parotid_L": Differences(0.422, 6.961, 0.1, 0.15),
-    "Parotid_R": Differences(0.443, 6.747, 0.1, 0.15),
-    "Larynx": Differences(0.54, 4.374, 0.3, 0.223),
+    "Esophagus": Differences(0.713, 7.0, 0.157, 0.499),
+    "Parotid_L": Differences(0.433, 7.0, 0.1, 0.15),
+    "Parotid_R": Differences(0.464, 6.837, 0.1, 0.15),
+    "Larynx": Differences(0.509, 4.0, 0.3, 0.237),
 }
 _ANY_ORGAN = Differences(0.7, 6.0, 0.3, 0.4)
 
