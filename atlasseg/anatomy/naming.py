@@ -51,6 +51,12 @@ def name_structures(
     return [_against_rivals(naming, namings) for naming in namings]
 
 
+def organ_masks(namings: Sequence[Naming], structures: Sequence[Structure]) -> dict[str, Mask]:
+    """The mask of each structure that became an organ, under the organ's name."""
+    pairs = zip(namings, structures, strict=True)
+    return {naming.organ: each.mask for naming, each in pairs if naming.organ and each.mask}
+
+
 def _name(structure: Structure, dictionary: Dictionary, body: Mask | None) -> Naming:
     name = structure.name
     organ = organ_named(name, dictionary)

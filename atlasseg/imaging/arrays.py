@@ -20,3 +20,8 @@ def along_axes(values: Array, matrices: Sequence[Floats]) -> Floats:
     result = (result.reshape(-1, z) @ third.T).reshape(*lead, x, -1, len(third))
     result = (second @ result).reshape(*lead, x, -1)
     return (first @ result).reshape(*lead, len(first), len(second), len(third))
+
+
+def cosine(first: Floats, second: Floats) -> float:
+    """Of the angle between two vectors; 0 if one is blank."""
+    return float(first @ second / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-6))

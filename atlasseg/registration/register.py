@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from atlasseg.imaging.arrays import Floats
+from atlasseg.imaging.arrays import Floats, cosine
 from atlasseg.imaging.contrast import AIR
 from atlasseg.imaging.resample import rescale, warp
 from atlasseg.imaging.scans import Prepared
@@ -23,7 +23,7 @@ from atlasseg.runtime.errors import RegistrationError
 _MAX_SCALE = 1.5
 _MAX_TURN_DEGREES = 60.0
 _MIN_OVERLAP = 0.3
-# Fixed, so that the figure means the same under every recipe and on every scanner.
+# Fixed, so that the figure is taken at one scale on every scanner.
 _SIMILARITY_VOXEL_MM = 5.0
 _DETAIL_VOXELS = 5
 
@@ -68,8 +68,7 @@ def _similarity(target: Prepared, atlas: Prepared, deformation: Deformation) -> 
     smaller_cc = min(Mask(fixed.grid, body).volume_cc, _central_volume_cc(atlas))
     if shared_cc < _MIN_OVERLAP * smaller_cc or not inside.any():
         raise RegistrationError("the two scans have too little anatomy in common")
-    a, b = (_detail(image)[inside] for image in (fixed, warped))
-    return float(a @ b / (np.linalg.norm(a) * np.linalg.norm(b) + 1e-6))
+    return cosine(_detail(fixed)[inside], _detail(warped)[inside])
 
 
 def _central_volume_cc(scan: Prepared) -> float:

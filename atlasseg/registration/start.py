@@ -4,7 +4,7 @@ import numpy as np
 from scipy import fft, ndimage
 from scipy.spatial.transform import Rotation
 
-from atlasseg.imaging.arrays import Floats
+from atlasseg.imaging.arrays import Floats, cosine
 from atlasseg.imaging.grid import Grid, translation
 from atlasseg.imaging.resample import warp
 from atlasseg.imaging.transforms import Affine
@@ -35,8 +35,7 @@ def likeness(target: Image, atlas: Image) -> float:
     """How well the two patterns correlate in the start pose, for a tenth of a registration."""
     fixed = _pattern(target)
     moved, reach = warp(_pattern(atlas), fixed.grid, start_pose(target, atlas))
-    a, b = fixed.voxels[reach.voxels], moved.voxels[reach.voxels]
-    return float(a @ b / (np.linalg.norm(a) * np.linalg.norm(b) + 1e-6))
+    return cosine(fixed.voxels[reach.voxels], moved.voxels[reach.voxels])
 
 
 def _pattern(working: Image) -> Image:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from atlasseg.anatomy.naming import Naming, name_structures, organ_named
+from atlasseg.anatomy.naming import Naming, name_structures, organ_masks, organ_named
 from atlasseg.anatomy.organs import Organ
 from atlasseg.formats.cases import Case, Wanted
 from atlasseg.formats.sources import Source
@@ -80,8 +80,7 @@ class _Check(Job):
             return Judged((), (), outcome.error)
         # Sides are tested later, as a finding: here a swapped contour must not drop out.
         namings = name_structures(case.structures, self.options.site.dictionary)
-        pairs = zip(namings, case.structures, strict=True)
-        masks = {n.organ: s.mask.upright() for n, s in pairs if n.organ and s.mask}
+        masks = {o: mask.upright() for o, mask in organ_masks(namings, case.structures).items()}
         masks = with_unions(masks, {each.organ.name: each.organ.parts for each in outcome.organs})
         organs, automatic = [], []
         for ours in outcome.organs:

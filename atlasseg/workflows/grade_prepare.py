@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from atlasseg.anatomy.naming import name_structures, organ_named
+from atlasseg.anatomy.naming import name_structures, organ_masks, organ_named
 from atlasseg.formats.cases import Case, check_choices, read_case, read_mask_files
 from atlasseg.formats.dicom.choice import Choices
 from atlasseg.formats.dicom.ct_writer import write_ct
@@ -106,8 +106,7 @@ def _versions(
 
 
 def _masks(structures: Sequence[Structure], site: Site) -> dict[str, Mask]:
-    pairs = zip(name_structures(structures, site.dictionary), structures, strict=True)
-    masks = {naming.organ: each.mask for naming, each in pairs if naming.organ and each.mask}
+    masks = organ_masks(name_structures(structures, site.dictionary), structures)
     return with_unions(masks, {organ.name: organ.parts for organ in site.dictionary})
 
 

@@ -9,7 +9,7 @@ from itertools import chain, compress
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from atlasseg.anatomy.naming import Naming, name_structures, organ_named
+from atlasseg.anatomy.naming import Naming, name_structures, organ_masks, organ_named
 from atlasseg.anatomy.organs import Dictionary
 from atlasseg.formats.cases import read_case
 from atlasseg.formats.dicom.choice import Choices
@@ -108,8 +108,8 @@ def read_atlas(
         return Atlas(AtlasEntry(source.name, fault=str(error)))
     scan = next(iter(scans.values()))
     namings = name_structures(case.structures, dictionary, scan.body)
-    used = [(n.organ, s) for n, s in zip(namings, case.structures, strict=True) if n.organ]
-    masks = {organ: structure.mask.upright() for organ, structure in used if structure.mask}
+    used = [s for n, s in zip(namings, case.structures, strict=True) if n.organ]
+    masks = {o: mask.upright() for o, mask in organ_masks(namings, case.structures).items()}
     entry = AtlasEntry(
         source.name,
         fault="" if masks else "it has no contour of a known organ",
@@ -119,7 +119,7 @@ def read_atlas(
         fingerprint=Fingerprint.of(case.ct),
         patient_id=case.patient_id,
         namings=tuple(namings),
-        notices=(*case.notices, *(f"{s.name!r}: {n}" for _, s in used for n in s.notices)),
+        notices=(*case.notices, *(f"{s.name!r}: {n}" for s in used for n in s.notices)),
         measures={o: Measures.of(mask, dictionary[o], scan.grid) for o, mask in masks.items()},
     )
     return Atlas(entry, scans, masks) if masks else Atlas(entry)

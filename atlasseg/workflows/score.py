@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from atlasseg.anatomy.naming import Naming, name_structures, organ_named
+from atlasseg.anatomy.naming import Naming, name_structures, organ_masks, organ_named
 from atlasseg.anatomy.organs import Dictionary
 from atlasseg.formats.cases import check_choices
 from atlasseg.formats.contours import Contours, open_contours
@@ -65,8 +65,7 @@ def _organs(
     contours: Contours, dictionary: Dictionary
 ) -> tuple[dict[str, Mask], tuple[Naming, ...]]:
     namings = name_structures(contours.structures, dictionary)
-    pairs = zip(namings, contours.structures, strict=True)
-    masks = {naming.organ: each.mask for naming, each in pairs if naming.organ and each.mask}
+    masks = organ_masks(namings, contours.structures)
     return with_unions(masks, {organ.name: organ.parts for organ in dictionary}), tuple(namings)
 
 
