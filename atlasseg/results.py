@@ -34,6 +34,7 @@ class OrganResult(_Record):
     atlas_count: int = 0
     folded_share: float = 0.0
     agreement: float | None = None
+    low_agreement: float | None = None
     similarity: float | None = None
     dice_with_automatic: float | None = None
 

@@ -63,11 +63,11 @@ def island(mask: Mask, direction: np.ndarray) -> np.ndarray:
 def flagged(scores: list[Scored], least_agreement: float) -> np.ndarray:
     """The statuses that `segment` gives with this limit, and its other rules as they are."""
     others = [any("disagree" not in reason for reason in s.result.reasons) for s in scores]
-    return np.array(others) | [(s.result.agreement or 0) < least_agreement for s in scores]
+    return np.array(others) | [(s.result.low_agreement or 0) < least_agreement for s in scores]
 
 
 def report_flags(tuning: list[Scored], confirming: list[Scored]) -> None:
-    limits = np.arange(0.5, 0.8, 0.005)
+    limits = np.arange(0.3, 0.8, 0.005)
     limit = max(each for each in limits if flagged(tuning, each).mean() <= MAX_FLAGGED)
     print(f"segment: the limit on agreement is {limit:.3f}")
     for name, scores in ("where it was set", tuning), ("on the other half", confirming):

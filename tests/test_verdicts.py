@@ -22,7 +22,9 @@ LOW_IN_THE_MIDDLE = Profile(0.4, np.where(SLICES == 7, 0.1, 0.9))
 def verdict(organ, mask, ct=CASE.ct, **changes):
     mask = mask.trimmed()
     good = Profile(0.9, np.full(mask.grid.shape[2], 0.9))
-    usual = Evidence(mask.softened(), 9, good, good, np.array([mask.volume_cc]), mask.length_mm)
+    usual = Evidence(
+        mask.softened(), 9, good, 0.8, good, np.array([mask.volume_cc]), mask.length_mm
+    )
     return judge(ORGANS[organ], mask, replace(usual, **changes), prepare(ct, 3))
 
 
@@ -34,7 +36,7 @@ def verdict(organ, mask, ct=CASE.ct, **changes):
         ({"folded_share": 0.02}, "fold in 2.0%"),
         ({"converged": False}, "did not settle"),
         ({"beyond_atlases": True}, "may go on"),
-        ({"agreement": LOW_IN_THE_MIDDLE}, "atlases disagree"),
+        ({"agreement": LOW_IN_THE_MIDDLE, "low_agreement": 0.4}, "atlases disagree"),
         ({"similarity": LOW_IN_THE_MIDDLE}, "looks unlike"),
         ({"library_cc": np.array([3 * PAROTID.volume_cc])}, "volume is 0.3 times"),
         ({"library_cc": np.array([PAROTID.volume_cc / 2])}, "volume is 2.0 times"),

@@ -9,6 +9,7 @@ from scipy.special import expit, logit
 
 from atlasseg.fusion.ballot import ABSTAIN, FULL, Ballot, Panel, ranked_panel, whole_panel
 from atlasseg.fusion.estimation import estimate
+from atlasseg.fusion.grey_values import grey_log_odds, tilted
 from atlasseg.fusion.settings import Staple, Steps, Vote
 from atlasseg.imaging.arrays import Bools, Floats
 from atlasseg.imaging.volumes import Image
@@ -16,6 +17,8 @@ from atlasseg.imaging.volumes import Image
 # No prior is so sure that the panel cannot overrule it.
 _PRIOR_FLOOR = 0.01
 _MAX_SMOOTHING_MM = 1.8
+# A softer edge leaves the grey values room to move it. In units of the atlases' scatter.
+_PRIOR_BLUR = 1.3
 _FACES = ndimage.generate_binary_structure(3, 1).astype(np.float32)
 _FACES[1, 1, 1] = 0
 
@@ -29,7 +32,8 @@ class Fusion:
     converged: bool = True
 
 
-def fuse(ballot: Ballot, settings: Vote | Staple | Steps) -> Fusion:
+def fuse(ballot: Ballot, settings: Vote | Staple | Steps, hu: Image | None = None) -> Fusion:
+    """`hu` is the target, whose grey values count if the settings give them a `contrast`."""
     vote = Image(ballot.grid, ballot.mean_share())
     split = (vote.voxels > 0) & (vote.voxels < 1)
     if isinstance(settings, Vote) or not split.any():
@@ -45,11 +49,15 @@ def fuse(ballot: Ballot, settings: Vote | Staple | Steps) -> Fusion:
     if settings.cut == "half":
         support[disputed] = expit(result.log_odds)
         return Fusion(Image(ballot.grid, support), vote, result.converged)
-    voxels = support.sum(dtype=float) * _median_over_mean(ballot, support)
+    share = Image(ballot.grid, support.copy())
     # Odds multiply over the seats. Their mean keeps a slope across the edge to cut anywhere on.
     support[disputed] = expit(2 * result.log_odds / len(panel.marks))
-    sized = _with_volume(Image(ballot.grid, support), voxels, _scatter_mm(ballot, vote))
-    return Fusion(sized, vote, result.converged)
+    shape, scatter_mm = Image(ballot.grid, support), _scatter_mm(ballot, vote)
+    if settings.contrast and hu:
+        evidence = settings.contrast * grey_log_odds(hu, share)
+        shape = tilted(_smoothed(shape, _PRIOR_BLUR * scatter_mm), evidence)
+    voxels = share.voxels.sum(dtype=float) * _median_over_mean(ballot, share.voxels)
+    return Fusion(_with_volume(_smoothed(shape, scatter_mm), voxels), vote, result.converged)
 
 
 def _panel(ballot: Ballot, voxels: Bools, settings: Staple | Steps) -> Panel:
@@ -94,19 +102,22 @@ def _scatter_mm(ballot: Ballot, vote: Image) -> float:
     return min(float(apart / max(edge, 1e-6)), _MAX_SMOOTHING_MM)
 
 
-def _with_volume(support: Image, voxels: float, sigma_mm: float) -> Image:
-    """The support, smoothed and then bent so that this many voxels have a half or more.
+def _smoothed(support: Image, sigma_mm: float) -> Image:
+    sigmas = sigma_mm / support.grid.spacing_mm
+    return Image(support.grid, ndimage.gaussian_filter(support.voxels, sigmas, mode="nearest"))
+
+
+def _with_volume(support: Image, voxels: float) -> Image:
+    """The support, bent so that this many voxels have a half or more.
 
     EM puts the edge in the middle of the disputed band, which swells a convex organ, and a vote
     shrinks it. The odds still rank the voxels well, so they give the shape and the vote the size.
     """
     if (count := min(round(voxels), support.voxels.size)) < 1:
         return Image(support.grid, np.zeros_like(support.voxels))
-    smooth = ndimage.gaussian_filter(
-        support.voxels, sigma_mm / support.grid.spacing_mm, mode="nearest"
-    )
-    cut = max(float(np.partition(smooth, -count, axis=None)[-count]), 1e-6)
-    bent = np.where(smooth < cut, smooth / cut / 2, 0.5 + (smooth - cut) / 2 / max(1 - cut, 1e-6))
+    old = support.voxels
+    cut = max(float(np.partition(old, -count, axis=None)[-count]), 1e-6)
+    bent = np.where(old < cut, old / cut / 2, 0.5 + (old - cut) / 2 / max(1 - cut, 1e-6))
     return Image(support.grid, bent)
 
 

@@ -9,7 +9,7 @@ from atlasseg.fusion.ballot import Ballot, marks_of
 from atlasseg.fusion.settings import Steps
 from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.grid import Grid
-from atlasseg.imaging.local_statistics import Moments, local_moments
+from atlasseg.imaging.local_statistics import Moments, local_mean, local_moments
 from atlasseg.imaging.resample import landing, sample, warp, within
 from atlasseg.imaging.scans import Prepared
 from atlasseg.imaging.transforms import Deformation
@@ -71,6 +71,9 @@ def ranked(ballot: Ballot, voters: Sequence[Voter], target: Prepared, settings: 
         moving = voter.scan.hu if by_lncc else voter.scan.windowed
         moments = local_moments(fixed, *warp(moving, fixed.grid, voter.deformation), sigma_mm)
         similarity.append(moments.correlation() if by_lncc else _patch_likeness(moments))
+    if settings.context:
+        context_mm = settings.context.mm(target.grid.spacing_mm)
+        similarity = [_in_context(each, context_mm) for each in similarity]
     return replace(ballot, similarity=similarity)
 
 
@@ -79,3 +82,10 @@ def _patch_likeness(moments: Moments) -> Image:
     pattern = 1.01 - moments.correlation(_FLAT_VARIANCE).voxels
     value = moments.squared_difference().voxels + 2 * _FLAT_VARIANCE
     return Image(moments.grid, 1 / (pattern * value))
+
+
+def _in_context(similarity: Image, sigma_mm: Floats) -> Image:
+    """Times its geometric mean nearby, since a small window can match by chance."""
+    own = np.maximum(similarity.voxels, 1e-3)
+    around = local_mean(Image(similarity.grid, np.log(own)), sigma_mm)
+    return Image(similarity.grid, own * np.exp(around.voxels))

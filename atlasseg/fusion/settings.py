@@ -1,8 +1,8 @@
 """The `[fusion]` and `[tubes]` tables of a recipe."""
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal, Self, TypeAlias
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from atlasseg.imaging.length import Length
 from atlasseg.runtime.settings import Settings
@@ -17,6 +17,13 @@ class _Estimation(Settings):
     soft_labels: bool = False
     cut: Literal["half", "volume"] = "half"
     mrf: Annotated[float, Field(ge=0, le=4)] = 0.0
+    contrast: Annotated[float, Field(ge=0, le=4)] = 0.0
+
+    @model_validator(mode="after")
+    def _check_contrast(self) -> Self:
+        if self.contrast and self.cut != "volume":
+            raise ValueError('contrast needs cut = "volume"')
+        return self
 
 
 class Staple(_Estimation):
@@ -27,6 +34,7 @@ class Steps(_Estimation):
     method: Literal["steps"] = "steps"
     top: Annotated[int, Field(ge=1, strict=True)]
     sigma: Length
+    context: Length | None = None
     ranking: Literal["lncc", "patch"] = "lncc"
     weighting: Annotated[float, Field(ge=0, le=4)] = 0.0
 

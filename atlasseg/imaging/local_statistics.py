@@ -15,6 +15,13 @@ def _gaussian(size: int, sigma: float) -> Floats:
     return np.where(distance <= 3 * sigma + 1e-6, weights, 0.0)
 
 
+def local_mean(image: Image, sigma_mm: Floats) -> Image:
+    """In a Gaussian window cut at 3σ and at the grid's edge."""
+    windows = map(_gaussian, image.grid.shape, sigma_mm / image.grid.spacing_mm)
+    means = [(each / each.sum(axis=1, keepdims=True)).astype(np.float32) for each in windows]
+    return Image(image.grid, along_axes(image.voxels, means))
+
+
 @dataclass(frozen=True, eq=False)
 class Moments:
     """Of two images in a window round each voxel."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from atlasseg.fusion.ballot import Ballot
+from atlasseg.fusion.ballot import ABSTAIN, FULL, Ballot
 from atlasseg.fusion.fuse import Fusion
 from atlasseg.fusion.poll import Voter
 from atlasseg.imaging.arrays import Floats
@@ -16,6 +16,7 @@ from atlasseg.imaging.scans import Prepared
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.registration.folding import folded_share
 
+_MIN_HEARD_SHARE = 0.3
 _SIMILARITY_ATLASES = 10
 _SIMILARITY_SIGMA_MM = np.full(3, 5.0)
 _FLAT_VARIANCE = 0.003
@@ -34,13 +35,15 @@ class Evidence:
     """`vote` is the atlases' mean on the scan's voxels round the mask.
 
     `atlas_count` is the median number that voted inside it. `agreement` is the Dice that an atlas
-    has with it on average. `similarity` is the local correlation of the scan with the best atlases'
-    mean image. `library_cc` and `library_length_mm` are of the atlases' own contours.
+    has with it on average, and `low_agreement` is the Dice that a tenth of them fall under.
+    `similarity` is the local correlation of the scan with the best atlases' mean image.
+    `library_cc` and `library_length_mm` are of the atlases' own contours.
     """
 
     vote: Image
     atlas_count: int
     agreement: Profile
+    low_agreement: float
     similarity: Profile
     library_cc: Floats
     library_length_mm: float
@@ -68,6 +71,7 @@ def gather(
         vote=vote,
         atlas_count=int(np.median(turnout[inside])),
         agreement=_agreement(mask, vote),
+        low_agreement=_low_agreement(ballot, Mask(ballot.grid, inside)),
         similarity=_similarity(mask, voters[:_SIMILARITY_ATLASES], target),
         library_cc=np.array([voter.mask.volume_cc for voter in voters]),
         library_length_mm=float(np.median([voter.mask.length_mm for voter in voters])),
@@ -87,6 +91,17 @@ def _agreement(mask: Mask, vote: Image) -> Profile:
     first = round(float(vote.grid.to_index(mask.grid.corners_mm[0])[2]))
     slices = (shared / np.maximum(total, 1e-6))[first : first + mask.grid.shape[2]]
     return Profile(float(shared.sum() / total.sum()), slices)
+
+
+def _low_agreement(ballot: Ballot, fused: Mask) -> float:
+    """Each atlas is one clinician's view of this organ. A poor score comes from the unusual one."""
+    overlaps, size = [], fused.voxels.sum()
+    for marks in ballot.marks:
+        within = marks[fused.voxels]
+        if (heard := within[within != ABSTAIN]).size > _MIN_HEARD_SHARE * size:
+            own = marks.sum(where=marks != ABSTAIN, dtype=float)
+            overlaps.append(2 * heard.sum(dtype=float) / (own + FULL * heard.size))
+    return float(np.quantile(overlaps or [0.0], 0.1))
 
 
 def _similarity(mask: Mask, voters: Sequence[Voter], target: Prepared) -> Profile:

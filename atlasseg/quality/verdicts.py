@@ -20,7 +20,7 @@ from atlasseg.results import Finding, OrganResult
 MIN_ATLASES = 3
 OUTSIDE = "it lies outside the scan"
 # Set on half of OpenKBP, to flag under a quarter of its organs; see docs/accuracy.md.
-_MIN_AGREEMENT = 0.66
+_MIN_LOW_AGREEMENT = 0.55
 _MIN_SIMILARITY = 0.45
 _MAX_VOLUME_RATIO = 1.9
 _MAX_FOLDED_SHARE = 0.001
@@ -79,18 +79,19 @@ def judge(organ: Organ, mask: Mask, evidence: Evidence, target: Prepared) -> Con
         atlas_count=evidence.atlas_count,
         folded_share=evidence.folded_share,
         agreement=round(evidence.agreement.whole, 3),
+        low_agreement=round(evidence.low_agreement, 3),
         similarity=round(evidence.similarity.whole, 3),
     )
     return Contoured(organ, result, mask, evidence.vote)
 
 
 def _on_the_atlases(mask: Mask, evidence: Evidence) -> Iterator[Finding]:
-    count, agreement = evidence.atlas_count, evidence.agreement
+    count, low = evidence.atlas_count, evidence.low_agreement
     if count < MIN_ATLASES:
         yield finding(f"rests on only {count} atlas{'es' * (count != 1)}")
-    elif agreement.whole < _MIN_AGREEMENT:
-        reason = f"the atlases disagree on its outline (overlap {agreement.whole:.0%})"
-        yield finding(reason, mask, _worst(mask, agreement))
+    elif low < _MIN_LOW_AGREEMENT:
+        reason = f"the atlases disagree on its outline (some overlap it by under {low:.0%})"
+        yield finding(reason, mask, _worst(mask, evidence.agreement))
     if evidence.folded_share > _MAX_FOLDED_SHARE:
         yield finding(f"the registrations fold in {evidence.folded_share:.1%} of it")
     if not evidence.converged:

@@ -1,8 +1,7 @@
 """A second registration round one organ, on a grey scale made for soft tissue."""
 
-import numpy as np
-
 from atlasseg.imaging.arrays import Floats
+from atlasseg.imaging.contrast import soft_windowed
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.transforms import Deformation, lattice_over
 from atlasseg.imaging.volumes import Image
@@ -10,9 +9,6 @@ from atlasseg.registration.deformable import descend
 from atlasseg.registration.prepare import at_level
 from atlasseg.registration.settings import SplineLevel
 
-# Fat against gland against muscle. Bone and air have had their say in the first registration.
-_KNOTS_HU = (-1000, -150, 150, 1200)
-_KNOTS = (-1.6, -1.2, 1.8, 2.4)
 _ATLAS_MARGIN_MM = 15.0
 
 
@@ -29,5 +25,4 @@ def refine(
 
 
 def _soft(hu: Image, points_mm: Floats, margin_mm: float) -> Image:
-    near = hu.cropped(hu.grid.window_round(points_mm, margin_mm))
-    return Image(near.grid, np.interp(near.voxels, _KNOTS_HU, _KNOTS).astype(np.float32))
+    return soft_windowed(hu.cropped(hu.grid.window_round(points_mm, margin_mm)))

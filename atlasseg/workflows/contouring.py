@@ -48,7 +48,7 @@ def contour(
         ballot = down_to_reach(ballot, recipe.tubes.reach)
     if isinstance(recipe.fusion, Steps):
         ballot = ranked(ballot, voters, target, recipe.fusion)
-    fusion = fuse(ballot, recipe.fusion)
+    fusion = fuse(ballot, recipe.fusion, target.hu)
     support, vote = _on_scan(fusion, target.grid)
     mask, mended = Mask(support.grid, support.voxels >= 0.5), None
     if mask.is_empty:
