@@ -5,17 +5,12 @@ CPU time is also given in NiftyReg registrations, timed in the same run on the t
 
 import argparse
 import shutil
-import subprocess
-import sys
-import time
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import psutil
 from common import ATLASES, ORGANS, TARGETS, linked, masks_in, organ_dice, organ_means
 from registration import measure
+from timing import Run, timed
 
 from atlasseg.formats.cases import write_nifti_case
 from atlasseg.formats.image_files import read_image
@@ -25,32 +20,9 @@ from atlasseg.imaging.volumes import Image
 from atlasseg.workflows.score import compare
 
 
-@dataclass(frozen=True)
-class Run:
-    out: Path
-    wall_s: float
-    cpu_s: float
-    peak_gib: float
-
-    def __str__(self) -> str:
-        return f"{self.wall_s:.1f} s, {self.cpu_s:.1f} CPU s, {self.peak_gib:.2f} GiB"
-
-
 def segment(cases: Path, atlases: Path, out: Path, *options: object) -> Run:
     shutil.rmtree(out, ignore_errors=True)
-    call = [sys.executable, "-m", "atlasseg", "segment", cases, "--atlases", atlases, "--out", out]
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    start, peak, cpu = time.monotonic(), 0, {}
-    process = psutil.Popen(list(map(str, [*call, *options])), **quiet)
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            family = [process, *process.children(recursive=True)]
-            cpu |= {each.pid: sum(each.cpu_times()[:2]) for each in family}
-            peak = max(peak, sum(each.memory_info().rss for each in family))
-        time.sleep(0.1)
-    if process.returncode:
-        raise SystemExit(f"segment failed on {cases}")
-    return Run(out, time.monotonic() - start, sum(cpu.values()), peak / 2**30)
+    return timed(out, "segment", cases, "--atlases", atlases, *options)
 
 
 def benchmark(library: Path, work: Path, unit_s: float) -> None:

@@ -1,6 +1,7 @@
 import nibabel as nib
 import numpy as np
 import pytest
+from scipy import ndimage
 from support import smooth_noise
 
 from atlasseg.formats.recipes import read_recipe
@@ -9,7 +10,7 @@ from atlasseg.fusion.fuse import fuse
 from atlasseg.fusion.poll import Voter, fusion_grid, poll
 from atlasseg.fusion.settings import Staple, Steps, Vote
 from atlasseg.imaging.grid import Grid
-from atlasseg.imaging.local_statistics import local_moments
+from atlasseg.imaging.local_statistics import local_mean, local_moments
 from atlasseg.imaging.scans import Prepared
 from atlasseg.imaging.transforms import IDENTITY, Deformation, lattice_over
 from atlasseg.imaging.volumes import Image, Mask
@@ -67,6 +68,35 @@ def test_steps_follows_the_atlases_that_match_locally():
     for atlases, half in (slice(0, 4), slice(0, 10)), (slice(2, 6), slice(10, 20)):
         labels[atlases, half], similarity[atlases, half] = 1 - labels[atlases, half], 0.1
     assert np.array_equal(fused(ballot_of(labels, similarity), Steps(top=2, sigma="2 mm")), truth)
+
+
+@pytest.mark.parametrize("gland_hu", [-70, 120])
+def test_the_scans_own_grey_values_move_the_edge_to_the_gland(gland_hu):
+    places, random = np.moveaxis(np.indices((40, 40, 40)), 0, -1), np.random.default_rng(0)
+
+    def ball(centre):
+        return np.linalg.norm(places - 20 - centre, axis=-1) < 9
+
+    truth = ball(np.array([2, 0, 0]))
+    ballot = ballot_of([ball(random.normal(0, 2.5, 3)) for _ in range(30)])
+    hu = Image(ballot.grid, np.where(truth, gland_hu, 40) + random.normal(0, 10, truth.shape))
+    blank = Image(ballot.grid, np.zeros(truth.shape))
+    blind, seeing, unhelped = (
+        fuse(ballot, read_recipe().fusion, scan).support.voxels >= 0.5 for scan in (None, hu, blank)
+    )
+    assert (seeing != truth).sum() < (blind != truth).sum() / 2
+    assert seeing.sum() == pytest.approx(blind.sum(), rel=0.01)
+    assert (unhelped != blind).sum() < 0.03 * blind.sum()
+
+
+def test_a_local_mean_is_scipys_gaussian_filter_away_from_the_edge():
+    image = Image(
+        Grid.from_spacing((20, 20, 20), (1, 2, 3)),
+        smooth_noise(np.random.default_rng(0), (20, 20, 20)),
+    )
+    expected = ndimage.gaussian_filter(image.voxels, (2, 1, 1), truncate=3)
+    found = local_mean(image, np.array([2, 2, 3])).voxels
+    assert found[6:-6, 3:-3, 3:-3] == pytest.approx(expected[6:-6, 3:-3, 3:-3], abs=1e-5)
 
 
 def test_the_markov_field_removes_speckle():

@@ -34,6 +34,7 @@ def test_a_recipe_takes_the_tables_that_it_lacks_from_its_base(tmp_path):
         ("node_spacing", "spacing", r"unknown key registration\.spline\.1\.spacing"),
         ('method = "steps"', 'method = "vote"', "unknown key fusion.*top"),
         ('method = "steps"', 'method = "best"', "best"),
+        ("top = 7", "top = 7\ncontrast = 0.5", 'contrast needs cut = "volume"'),
         ("top = 7", "top = 0", "top.*got 0"),
         ("top = 7", "top = true", "top.*got True"),
         ('"1.5 voxels"', "1.5", "must be a length"),

@@ -5,9 +5,11 @@ import pytest
 from support import phantom
 
 from atlasseg.anatomy.organs import Organ, standard_dictionary
+from atlasseg.fusion.ballot import ABSTAIN, FULL, Ballot
+from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.quality.atlases import enough_matched, poor_matches
-from atlasseg.quality.evidence import Evidence, Profile
+from atlasseg.quality.evidence import Evidence, Profile, low_agreement
 from atlasseg.quality.verdicts import failed, judge, judge_union
 from atlasseg.registration.prepare import prepare
 
@@ -49,6 +51,14 @@ def test_each_signal(changes, reason):
     assert [reason in each for each in result.reasons] == [True] * bool(reason)
     if LOW_IN_THE_MIDDLE in changes.values():
         assert result.findings[0].z_mm[0] == MIDDLE_MM
+
+
+def test_low_agreement_is_the_tenth_percentile_of_the_atlases_that_can_see_the_organ():
+    grid, along = Grid.from_spacing((40, 1, 1), 1), np.arange(40).reshape(-1, 1, 1)
+    shifted = [FULL * ((along >= n) & (along < n + 20)) for n in range(11)]
+    half_blind, blind = np.where(along < 10, ABSTAIN, shifted[0]), np.full_like(along, ABSTAIN)
+    marks = np.array([half_blind, *shifted[1:], blind], np.uint8)
+    assert low_agreement(Ballot(grid, marks), Mask(grid, along < 20)) == pytest.approx(11 / 20)
 
 
 def test_the_wrong_side_fails():

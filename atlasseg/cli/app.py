@@ -11,12 +11,10 @@ from typing import Annotated
 import typer
 
 from atlasseg import __version__
-from atlasseg.cli import grade, options, printing
-from atlasseg.cli.terminal import say, shown_progress, warn
+from atlasseg.cli import ceph, grade, options, printing
+from atlasseg.cli.terminal import SOME_CASE_FAILED, UNUSABLE, say, shown_progress, warn
 from atlasseg.results import CaseResult
 from atlasseg.runtime.errors import AtlassegError, InputError
-
-SOME_CASE_FAILED, UNUSABLE = 1, 2
 
 app = typer.Typer(
     add_completion=False,
@@ -25,6 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(grade.app, name="grade")
+app.add_typer(ceph.app, name="ceph")
 
 
 def _show_version(asked: bool) -> None:

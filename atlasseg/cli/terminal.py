@@ -1,4 +1,4 @@
-"""Progress and messages. Results go to standard output, and all else to standard error."""
+"""Progress, messages and exit statuses. Only results go to standard output."""
 
 import re
 import time
@@ -11,6 +11,7 @@ from rich.console import Console
 
 from atlasseg.runtime.progress import Progress
 
+SOME_CASE_FAILED, UNUSABLE = 1, 2
 _LOG_SECONDS = 30.0
 
 

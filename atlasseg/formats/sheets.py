@@ -1,9 +1,7 @@
 """Reads graders' sheets, as the grading page or a spreadsheet saves them."""
 
-import csv
-import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -12,8 +10,9 @@ from typing import Any
 
 from atlasseg.anatomy.organs import standard_dictionary
 from atlasseg.anatomy.spelling import spelling
+from atlasseg.formats.tables import read_table
 from atlasseg.quality.grading import GRADES, Entry, Key, Mark
-from atlasseg.runtime.errors import InputError, reading
+from atlasseg.runtime.errors import InputError
 
 COLUMNS = ("grader", "code", "organ", "grade", "grading_s", "editing_s", "scratch_s", "graded_at")
 _NEEDED = ("code", "organ", "grade")
@@ -43,25 +42,11 @@ def read_sheets(paths: Sequence[Path], key: Key) -> list[Mark]:
     return list(marks.values())
 
 
-def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """The rows under the first line that names the needed columns, with whichever separator."""
-    with reading(path, "Save it as CSV UTF-8"):
-        text = path.read_text(encoding="utf-8-sig")
-        tables = [
-            list(csv.reader(io.StringIO(text), delimiter=d, skipinitialspace=True)) for d in ",;\t|"
-        ]
-    for table in tables:
-        for first, cells in enumerate(table, start=1):
-            header = [re.sub(r"[\W_]+", "_", cell.casefold()).strip("_") for cell in cells]
-            if set(_NEEDED) <= set(header):
-                _check_header(header, path)
-                for line, row in enumerate(table[first:], start=first + 1):
-                    if any(cell.strip() for cell in row[len(header) :]):
-                        raise InputError(f"{path}, line {line}: has more cells than the header")
-                    if row != cells:
-                        yield line, dict(zip(header, map(str.strip, row), strict=False))
-                return
-    raise InputError(f"{path}: has no header line with the columns {', '.join(_NEEDED)}")
+def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
+    if not (table := read_table(path, set(_NEEDED).issubset)):
+        raise InputError(f"{path}: has no header line with the columns {', '.join(_NEEDED)}")
+    _check_header(table.header, path)
+    return table.rows
 
 
 def _check_header(header: Sequence[str], path: Path) -> None:

@@ -71,7 +71,7 @@ def gather(
         vote=vote,
         atlas_count=int(np.median(turnout[inside])),
         agreement=_agreement(mask, vote),
-        low_agreement=_low_agreement(ballot, Mask(ballot.grid, inside)),
+        low_agreement=low_agreement(ballot, Mask(ballot.grid, inside)),
         similarity=_similarity(mask, voters[:_SIMILARITY_ATLASES], target),
         library_cc=np.array([voter.mask.volume_cc for voter in voters]),
         library_length_mm=float(np.median([voter.mask.length_mm for voter in voters])),
@@ -93,7 +93,7 @@ def _agreement(mask: Mask, vote: Image) -> Profile:
     return Profile(float(shared.sum() / total.sum()), slices)
 
 
-def _low_agreement(ballot: Ballot, fused: Mask) -> float:
+def low_agreement(ballot: Ballot, fused: Mask) -> float:
     """Each atlas is one clinician's view of this organ. A poor score comes from the unusual one."""
     overlaps, size = [], fused.voxels.sum()
     for marks in ballot.marks:

@@ -38,7 +38,9 @@ class Scored(_Record):
             **self.model_dump(include={"case", "organ", "pipeline"}),
             **asdict(self.whole),
             **{f"trimmed_{key}": trimmed.get(key) for key in _TRIMMED_COLUMNS},
-            **self.result.model_dump(include={"status", "atlas_count", "agreement", "similarity"}),
+            **self.result.model_dump(
+                include={"status", "atlas_count", "agreement", "low_agreement", "similarity"}
+            ),
             "reasons": "; ".join(self.result.reasons),
             "reference_flaw": self.reference_flaw,
         }

@@ -63,6 +63,16 @@ def curves(lines: Mapping[str, Mapping[int, float]], x_label: str, label: str) -
     return uri[0]
 
 
+def cumulative(samples: Mapping[str, Sequence[float]], x_label: str, label: str) -> str:
+    """The share of each sample that is at or under each value."""
+    with _chart(label, 7.0) as (axes, uri):
+        handles = [axes.ecdf(each, color=_colour(n)) for n, each in enumerate(samples.values())]
+        axes.set_xlim(left=0)
+        axes.set_xlabel(x_label)
+        axes.legend(handles, list(samples), frameon=False, loc="lower right")
+    return uri[0]
+
+
 def _colour(n: int) -> str:
     return _COLOURS[n % len(_COLOURS)]
 

@@ -7,9 +7,10 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 from uuid import uuid4
 
 import filelock
@@ -54,12 +55,15 @@ class OutputFolder:
             new.rename(destination)
 
     @contextmanager
-    def files(self, *, replacing_all: bool = False) -> Iterator[Path]:
-        """An empty folder whose files, if all goes well, move into this one."""
+    def files(self, *, replacing: Callable[[str], bool] = lambda _: False) -> Iterator[Path]:
+        """An empty folder whose files, if all goes well, move into this one.
+
+        Those of our older files that `replacing` names are then removed.
+        """
         with self._staging() as staging:
             yield staging
             written, known = _checksums(staging), _manifest(self.path)
-            stale = known.keys() - written.keys() if replacing_all else set()
+            stale = set(filter(replacing, known.keys() - written.keys()))
             self.check_files([*written, *stale])
             # Both checksums are ours until the move is done, wherever it may be cut off.
             both = {file: [*known.get(file, []), new] for file, new in written.items()}
@@ -143,6 +147,31 @@ def output_folder(
         with suppress(OSError):
             for folder in made:
                 folder.rmdir()
+
+
+@contextmanager
+def output_file(path: Path, is_ours: Callable[[Path], bool]) -> Iterator[BinaryIO]:
+    """An open draft that, if all goes well, takes the place of `path` in one step."""
+    draft = path.parent / f"{_STAGING}{uuid4().hex}"
+
+    def check() -> None:
+        if os.path.lexists(path) and not (path.is_file() and is_ours(path)):
+            raise _not_ours(path)
+
+    try:
+        check()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        check()
+        draft.replace(path)
+    except OSError as error:
+        raise InputError(f"--out {path}: cannot be written to ({error.strerror})") from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
 
 
 def is_intact(folder: Path) -> bool:

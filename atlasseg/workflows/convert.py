@@ -55,7 +55,7 @@ def convert(
         drawn = _drawn(case, namings, site.dictionary)
         names = [(d.organ.name if to == "nifti" else d.organ.roi_name) if d else "" for d in drawn]
         notices = [*case.notices, *(f"{s.name!r}: {n}" for s in case.structures for n in s.notices)]
-        with output.files(replacing_all=True) as folder:
+        with output.files(replacing=lambda _: True) as folder:
             kept = list(filter(None, drawn))
             if to == "nifti":
                 write_nifti_case(folder, case.ct, {each.organ.name: each.mask for each in kept})

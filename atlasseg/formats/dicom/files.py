@@ -1,4 +1,4 @@
-"""Finds the DICOM files in a folder, whatever their names, and reads their headers."""
+"""Finds the DICOM files in a folder, whatever their names, and reads them."""
 
 import os
 import re
@@ -12,6 +12,7 @@ import pydicom
 from pydicom import Dataset, uid
 from pydicom.dataelem import RawDataElement
 
+from atlasseg.imaging.arrays import Array
 from atlasseg.runtime.errors import InputError, reading
 
 CT_CLASSES = (
@@ -25,6 +26,7 @@ _DOCUMENT = re.compile(
     r"(?i)\.(txt|md|pdf|xml|json|csv|xlsx?|docx?|html?|ini|db|log|png|jpe?g|toml)$"
 )
 _UNDEFINED_LENGTH = 0xFFFFFFFF
+_JPEG_END = b"\xff\xd9"
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +119,7 @@ def _name_pattern(path: Path) -> str:
 def read_header(path: Path) -> DicomFile | None:
     """None for a stray file. One that should be DICOM and is not may be a slice: a fault."""
     with reading(path), lenient():
-        if not _starts_as_dicom(path):
+        if not starts_as_dicom(path):
             if path.suffix.lower() in _DICOM_SUFFIXES:
                 raise ValueError("it is not DICOM, or is cut short")
             return None
@@ -143,7 +145,20 @@ def read_whole(path: Path) -> Dataset:
     return dataset
 
 
-def _starts_as_dicom(path: Path) -> bool:
+def decoded(dataset: Dataset) -> Array:
+    syntax = dataset.file_meta.TransferSyntaxUID
+    if not syntax.is_compressed:
+        return dataset.pixel_array
+    # A JPEG decoder makes up whatever is missing before the end marker.
+    if "JPEG" in syntax.name and _JPEG_END not in dataset.PixelData.rstrip(b"\0")[-16:]:
+        raise ValueError("its compressed pixels are cut short")
+    try:
+        return dataset.pixel_array
+    except RuntimeError as error:
+        raise ValueError(f"its pixels cannot be decoded as {syntax.name}") from error
+
+
+def starts_as_dicom(path: Path) -> bool:
     """By the preamble or, without one, by a first tag early in group 2 or 8."""
     with path.open("rb") as file:
         start = file.read(132)

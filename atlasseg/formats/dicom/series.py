@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from pydicom import Dataset
 
-from atlasseg.formats.dicom.files import DicomFile, lenient, read_whole
+from atlasseg.formats.dicom.files import DicomFile, decoded, lenient, read_whole
 from atlasseg.formats.dicom.planes import Plane, planes_of
 from atlasseg.formats.limits import check_grid
 from atlasseg.imaging.arrays import Array
@@ -28,7 +28,6 @@ _AXIAL_COSINE = 0.7
 # Scanners pad with values such as -2048 and often do not say so. Nothing real is this low.
 _PADDING_BELOW_HU = -1400
 _PADDING_HU = -1024
-_JPEG_END = b"\xff\xd9"
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,24 +134,11 @@ def read_ct(series: Series) -> Image:
     for path, numbers in by_file.items():
         with reading(path), lenient():
             dataset = read_whole(path)
-            frames = _decoded(dataset).reshape(-1, *pixels.shape[1:])
+            frames = decoded(dataset).reshape(-1, *pixels.shape[1:])
             for n in numbers:
                 pixels[n] = _hounsfield(frames[(planes[n].frame or 1) - 1], planes[n], dataset)
     _check_copies(series, pixels)
     return series.stack.image(pixels[: len(series.planes)])
-
-
-def _decoded(dataset: Dataset) -> Array:
-    syntax = dataset.file_meta.TransferSyntaxUID
-    if not syntax.is_compressed:
-        return dataset.pixel_array
-    # A JPEG decoder makes up whatever is missing before the end marker.
-    if "JPEG" in syntax.name and _JPEG_END not in dataset.PixelData.rstrip(b"\0")[-16:]:
-        raise ValueError("its compressed pixels are cut short")
-    try:
-        return dataset.pixel_array
-    except RuntimeError as error:
-        raise ValueError(f"its pixels cannot be decoded as {syntax.name}") from error
 
 
 def _hounsfield(stored: Array, plane: Plane, dataset: Dataset) -> Array:

@@ -1,0 +1,73 @@
+"""`ceph measure`: the measurements of points that a person placed or corrected."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from atlasseg.ceph import tables
+from atlasseg.ceph.layout import why_not_standard
+from atlasseg.ceph.measurements import MEASURES, Measurement, measure_all
+from atlasseg.ceph.point_files import matched, read_points
+from atlasseg.ceph.pose import Points
+from atlasseg.ceph.radiographs import find_radiographs, read_radiograph, stated_scale
+from atlasseg.runtime.errors import InputError
+from atlasseg.runtime.output import output_folder
+from atlasseg.runtime.progress import SILENT, Progress
+
+
+@dataclass(frozen=True)
+class Measured:
+    """With an `error`, every measurement is withheld."""
+
+    image: str
+    measurements: tuple[Measurement, ...]
+    error: str = ""
+
+
+def measure(
+    points: Sequence[Path],
+    out: Path | None = None,
+    pixel_mm: float | None = None,
+    images: Path | None = None,
+    progress: Progress = SILENT,
+) -> list[Measured]:
+    """With `out`, write measurements.csv there. `images` is for the pixel size of DICOM files."""
+    stated_scale(pixel_mm)
+    tracings: dict[str, Points] = {}
+    for path in points:
+        found = read_points(path)
+        if twice := found.keys() & tracings.keys():
+            raise InputError(f"{path}: has {min(twice)!r}, which came before. Measure it apart")
+        tracings |= found
+    files = find_radiographs([images], progress) if images else {}
+    if images and not (tracings := matched(tracings, files, progress)):
+        raise InputError(f"--images {images}: has no image with the name of any of the points")
+    results = [_measured(n, each, files.get(n), pixel_mm, progress) for n, each in tracings.items()]
+    if all(each.error for each in results):
+        raise InputError(f"{results[0].image}: has no measurements: {results[0].error}")
+    if out:
+        with output_folder(out, points, "ceph measure") as output, output.files() as folder:
+            rows = {each.image: each.measurements for each in results}
+            tables.write_measurements(folder / tables.MEASUREMENTS, rows)
+    return results
+
+
+def _measured(
+    name: str, pixels: Points, image: Path | None, pixel_mm: float | None, progress: Progress
+) -> Measured:
+    try:
+        radiograph = read_radiograph(image, pixel_mm) if image else None
+    except InputError as error:
+        return _withheld(name, str(error))
+    scale = radiograph.scale if radiograph else stated_scale(pixel_mm)
+    for notice in radiograph.notices if radiograph else ():
+        progress.notice(f"{name}: {notice}")
+    if reason := why_not_standard(places := scale.squared(pixels)):
+        return _withheld(name, reason)
+    held = radiograph.pyramid.holds(places) if radiograph else True
+    return Measured(name, tuple(measure_all(places, scale.height_mm, held)))
+
+
+def _withheld(name: str, reason: str) -> Measured:
+    blanks = (Measurement(each.name, None, None, f"withheld: {reason}") for each in MEASURES)
+    return Measured(name, tuple(blanks), reason)

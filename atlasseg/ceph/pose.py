@@ -1,0 +1,54 @@
+"""Points in the plane as complex numbers, x + iy, and the similarity that places a skull."""
+
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from atlasseg.imaging.arrays import Array, Floats
+
+Points: TypeAlias = NDArray[np.complexfloating[Any, Any]]
+
+
+def as_points(pairs: Array) -> Points:
+    return np.asarray(pairs[..., 0] + 1j * pairs[..., 1])
+
+
+def as_pairs(points: Points) -> Floats:
+    return np.stack([points.real, points.imag], axis=-1)
+
+
+@dataclass(frozen=True)
+class Pose:
+    """From a frame to an image: mirror left and right if asked, multiply by `turn`, and shift."""
+
+    turn: complex
+    origin: complex
+    mirrored: bool = False
+
+    @classmethod
+    def fitted(cls, shape: Points, points: Points, *, mirrored: bool = False) -> "Pose":
+        """The pose that carries the shape nearest to the points, by least squares."""
+        source = _mirrored(shape, mirrored)
+        centred = source - source.mean()
+        turn = np.vdot(centred, points) / np.vdot(centred, centred)
+        return cls(complex(turn), complex(points.mean() - turn * source.mean()), mirrored)
+
+    def to_image(self, points: ArrayLike) -> Points:
+        return np.asarray(self.turn * _mirrored(points, self.mirrored) + self.origin)
+
+    def to_frame(self, points: ArrayLike) -> Points:
+        return _mirrored((np.asarray(points) - self.origin) / self.turn, self.mirrored)
+
+    def scaled(self, factor: complex) -> "Pose":
+        """With frame units this many times as long; a complex factor also turns them."""
+        return replace(self, turn=self.turn * factor)
+
+    def at(self, origin: complex) -> "Pose":
+        return replace(self, origin=complex(origin))
+
+
+def _mirrored(points: ArrayLike, mirrored: bool) -> Points:
+    values = np.asarray(points, complex)
+    return np.asarray(-values.conj()) if mirrored else values

@@ -1,0 +1,188 @@
+"""Finds and reads radiographs: BMP, TIFF, PNG, JPEG and DICOM."""
+
+import hashlib
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+from pydicom import Dataset
+from pydicom.pixels.processing import apply_modality_lut
+
+from atlasseg.ceph.pose import Points
+from atlasseg.ceph.pyramid import Pyramid
+from atlasseg.formats.dicom.files import (
+    decoded,
+    is_document,
+    is_hidden,
+    lenient,
+    read_whole,
+    starts_as_dicom,
+)
+from atlasseg.imaging.arrays import Floats
+from atlasseg.runtime.errors import InputError, reading
+from atlasseg.runtime.progress import SILENT, Progress
+
+SIDE_PIXELS = (64, 10_000)
+PIXEL_MM = (0.005, 2.0)
+_MAX_ELONGATION = 3.0
+_PICTURES = (".bmp", ".tif", ".tiff", ".png", ".jpg", ".jpeg")
+_SUFFIXES = (*_PICTURES, ".dcm", ".dicom", ".ima")
+# The best calibrated first. Each holds the rows' spacing, then the columns'.
+_SPACINGS = ("PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing")
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A pixel's height, if known, and its width over its height. `source` says who stated them."""
+
+    height_mm: float | None = None
+    aspect: float = 1.0
+    source: str = ""
+
+    @property
+    def sides_mm(self) -> tuple[float, float] | None:
+        """The width and the height."""
+        return (self.height_mm * self.aspect, self.height_mm) if self.height_mm else None
+
+    def squared(self, pixels: Points) -> Points:
+        """From pixel indices to a `Pyramid`'s places."""
+        return np.asarray((pixels.real + 0.5) * self.aspect + (pixels.imag + 0.5) * 1j)
+
+    def pixels(self, places: Points) -> Points:
+        return np.asarray(places.real / self.aspect - 0.5 + (places.imag - 0.5) * 1j)
+
+
+@dataclass(frozen=True, eq=False)
+class Radiograph:
+    """The denser the patient, the brighter. `digest` is of the pixels as they were read."""
+
+    pyramid: Pyramid
+    scale: Scale
+    digest: str
+    notices: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, grey: Floats, scale: Scale, notices: tuple[str, ...] = ()) -> "Radiograph":
+        digest = hashlib.sha256(np.ascontiguousarray(grey).data).hexdigest()
+        return cls(Pyramid.of(grey, scale.aspect), scale, digest, notices)
+
+
+def stated_scale(pixel_mm: float | None) -> Scale:
+    if pixel_mm is not None and not PIXEL_MM[0] <= pixel_mm <= PIXEL_MM[1]:
+        raise InputError(
+            f"--pixel-mm must be from {PIXEL_MM[0]:g} to {PIXEL_MM[1]:g}, got {pixel_mm:g}"
+        )
+    return Scale() if pixel_mm is None else Scale(pixel_mm, source="--pixel-mm")
+
+
+def image_name(file_name: str) -> str:
+    """Without an image's suffix. A DICOM file named by its UID has none."""
+    stem, dot, suffix = file_name.rpartition(".")
+    return stem if stem and dot + suffix.lower() in _SUFFIXES else file_name
+
+
+def find_radiographs(paths: Sequence[Path], progress: Progress = SILENT) -> dict[str, Path]:
+    """These files, and the images directly in these folders, by name."""
+    found: dict[str, Path] = {}
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path}: does not exist")
+        for file in _images_in(path, progress) if path.is_dir() else [path]:
+            other = found.setdefault(image_name(file.name).casefold(), file)
+            if other.resolve() != file.resolve():
+                raise InputError(f"{other} and {file} have one name. Rename one, or leave it out")
+    return {image_name(file.name): file for file in found.values()}
+
+
+def _images_in(folder: Path, progress: Progress) -> list[Path]:
+    with reading(folder, "Check its permissions"):
+        entries = [each for each in sorted(folder.iterdir()) if not is_hidden(each.name)]
+        images = [each for each in entries if _is_image(each)]
+    if not images:
+        raise InputError(f"{folder}: has no BMP, TIFF, PNG, JPEG or DICOM file directly in it")
+    if others := [each.name for each in sorted({*entries} - {*images}) if not is_document(each)]:
+        progress.notice(f"Passed over in {folder}, as not images: {', '.join(others)}")
+    return images
+
+
+def _is_image(path: Path) -> bool:
+    if path.suffix.lower() in _SUFFIXES:
+        return not path.is_dir()
+    return path.is_file() and path.name.upper() != "DICOMDIR" and starts_as_dicom(path)
+
+
+def read_radiograph(path: Path, pixel_mm: float | None = None) -> Radiograph:
+    """`pixel_mm` takes the place of the size that a DICOM file states."""
+    stated = stated_scale(pixel_mm)
+    with reading(path):
+        grey, own = _dicom(path) if starts_as_dicom(path) else (_picture(path), Scale())
+    if not np.isfinite(grey).all():
+        raise InputError(f"{path}: holds NaN or infinite values. Export it again")
+    if not stated.height_mm:
+        return Radiograph.of(grey, own)
+    if not math.isclose(own.aspect, 1, rel_tol=0.01):
+        raise InputError(f"{path}: its pixels are not square, so --pixel-mm cannot describe them")
+    if own.height_mm and not math.isclose(own.height_mm, stated.height_mm, rel_tol=0.01):
+        notice = f"--pixel-mm is used, though its {own.source} is {own.height_mm:g} mm"
+        return Radiograph.of(grey, stated, (notice,))
+    return Radiograph.of(grey, stated)
+
+
+def _picture(path: Path) -> Floats:
+    """The dots per inch in such files are those of a screen or a printer, and are not read."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+        with Image.open(path, formats=("BMP", "TIFF", "PNG", "JPEG")) as image:
+            _check_size(*image.size, path)
+            if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
+                raise InputError(f"{path}: holds several pages. Save the radiograph alone")
+            grey = np.asarray(ImageOps.exif_transpose(image).convert("F"))
+            # Pillow turns a TIFF's "white is zero" round only if it has 8 bits or fewer.
+            white_is_zero = image.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0
+            return -grey if white_is_zero and image.mode[0] in "IF" else grey
+
+
+def _dicom(path: Path) -> tuple[Floats, Scale]:
+    with lenient():
+        dataset = read_whole(path)
+        if "PixelData" not in dataset or int(dataset.get("NumberOfFrames") or 1) > 1:
+            raise InputError(f"{path}: must hold one image. Export the radiograph alone")
+        _check_size(dataset.Columns, dataset.Rows, path)
+        if dataset.PhotometricInterpretation == "PALETTE COLOR":
+            raise InputError(f"{path}: is in PALETTE COLOR. Export it as a grey image")
+        grey = np.asarray(apply_modality_lut(decoded(dataset), dataset), np.float32)
+        if grey.ndim == 3:
+            grey = grey.mean(axis=2)
+        inverted = dataset.PhotometricInterpretation == "MONOCHROME1"
+        return -grey if inverted else grey, _dicom_scale(dataset, path)
+
+
+def _dicom_scale(dataset: Dataset, path: Path) -> Scale:
+    for keyword in _SPACINGS:
+        sides_mm = np.resize(np.asarray(dataset.get(keyword) or 0, float), 2)
+        # Converters write zeros, or 1\1, for a size that they do not know.
+        if sides_mm.any() and not (sides_mm == 1).all():
+            if not ((sides_mm >= PIXEL_MM[0]) & (sides_mm <= PIXEL_MM[1])).all():
+                raise InputError(f"{path}: its {keyword}, {dataset.get(keyword)}, is no pixel size")
+            return Scale(float(sides_mm[0]), _aspect(sides_mm[0], sides_mm[1], path), keyword)
+    height, width = dataset.get("PixelAspectRatio") or (1, 1)
+    return Scale(aspect=_aspect(height, width, path))
+
+
+def _aspect(height: float, width: float, path: Path) -> float:
+    if not 0 < max(height, width) <= _MAX_ELONGATION * min(height, width):
+        raise InputError(f"{path}: claims pixels of {width:g} to {height:g}. Export it again")
+    return float(width / height)
+
+
+def _check_size(width: int, height: int, path: Path) -> None:
+    short, long = sorted((width, height))
+    if short < SIDE_PIXELS[0] or long > min(SIDE_PIXELS[1], _MAX_ELONGATION * short):
+        raise InputError(
+            f"{path}: is {width} × {height} pixels. A cephalogram must have {SIDE_PIXELS[0]} to "
+            f"{SIDE_PIXELS[1]} a side, and no side over {_MAX_ELONGATION:g} times the other"
+        )

@@ -1,0 +1,45 @@
+"""What `locate` found in one radiograph: the contents of its JSON file."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from atlasseg import __version__
+from atlasseg.ceph.measurements import Measurement
+from atlasseg.ceph.pose import Points
+from atlasseg.results import Status
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Landmark(_Record):
+    """In pixels, from the centre of the top left one. Off the image, the confidence is 0."""
+
+    name: str
+    x: float
+    y: float
+    confidence: float
+
+
+class Tracing(_Record):
+    """A failed radiograph has its reason, and no landmarks."""
+
+    format_version: Literal[1] = 1
+    software_version: str = __version__
+    image: str
+    source: str
+    image_digest: str = ""
+    status: Status
+    reasons: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()
+    pixel_mm: tuple[float, float] | None = None
+    pixel_source: str = ""
+    landmarks: tuple[Landmark, ...] = ()
+    measurements: tuple[Measurement, ...] = ()
+
+    @property
+    def pixels(self) -> Points:
+        return np.array([complex(each.x, each.y) for each in self.landmarks])

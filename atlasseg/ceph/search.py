@@ -1,0 +1,111 @@
+"""Places the landmarks: detection, then a constrained local model at each stage."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from atlasseg.ceph.detection import detect
+from atlasseg.ceph.forest import Forest
+from atlasseg.ceph.model import Model, Search
+from atlasseg.ceph.pose import Points, Pose
+from atlasseg.ceph.pyramid import Pyramid
+from atlasseg.ceph.shape import ShapeModel
+from atlasseg.ceph.votes import Votes, cast
+from atlasseg.imaging.arrays import Floats
+
+_CANDIDATES = 3
+_SHRINK = 0.7
+_SEARCH_OVER_DISPLACEMENT = 1.3
+_PLACES_A_SIDE = 17
+# Lengths as shares of the mean shape's size, which for the standard landmarks is about 110 mm.
+_DISTINCT = 0.15
+_LEAST_RADIUS = 0.02
+_MODE_SIGMA = 0.01
+_SETTLED = 0.004
+_NEAR = 0.018
+# The paper's early stop: 4 pixels of a frame of 500.
+_GOOD_ENOUGH = 4 / 500
+# For one landmark, and for the mean of all.
+DOUBTFUL = 0.35
+_MIN_CONFIDENCE = 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """`confidence` is the share of the last stage's votes that fall near each landmark."""
+
+    places: Points
+    confidence: Floats
+
+    @property
+    def is_skull(self) -> bool:
+        return bool(self.confidence.mean() >= _MIN_CONFIDENCE)
+
+
+def search(model: Model, pyramid: Pyramid) -> Fit:
+    """The best fit from the likeliest poses. One that is good enough ends the search."""
+    poses = detect(model.detector, model.header.detection.frame, model.header.share, pyramid)
+    fits = []
+    for pose in islice(_distinct(poses, model.shape.mean), _CANDIDATES):
+        fit, pull = _refined(model, pyramid, pose)
+        fits.append(fit)
+        if fit.is_skull and pull <= _GOOD_ENOUGH:
+            break
+    return max(fits, key=lambda fit: fit.confidence.mean())
+
+
+def _distinct(poses: Sequence[Pose], mean: Points) -> Iterator[Pose]:
+    """Without those that would lead to the same fit as an earlier one."""
+    taken: list[Points] = []
+    for pose in poses:
+        if all(np.abs(pose.to_frame(each) - mean).mean() > _DISTINCT for each in taken):
+            taken.append(pose.to_image(mean))
+            yield pose
+
+
+def _refined(model: Model, pyramid: Pyramid, start: Pose) -> tuple[Fit, float]:
+    """The fit, and the mean displacement that the last stage's forests predicted."""
+    places, mean = start.to_image(model.shape.mean), model.shape.mean
+    for stage, forests in zip(model.header.stages, model.forests, strict=True):
+        for _ in range(stage.iterations):
+            pose = Pose.fitted(mean, places, mirrored=start.mirrored)
+            votes = _votes(forests, stage, pyramid, pose, places)
+            before, places = places, _most_voted(votes, model.shape, pose, places, stage)
+            if np.abs(places - before).mean() < _SETTLED * abs(pose.turn):
+                break
+    pairs = list(zip(votes, places, strict=True))
+    confidence = [each.share_near(place, _NEAR * stage.frame) for each, place in pairs]
+    pull = np.mean([each.pull for each in votes]) / stage.frame
+    return Fit(places, np.array(confidence)), float(pull)
+
+
+def _votes(
+    forests: Sequence[Forest], stage: Search, pyramid: Pyramid, pose: Pose, places: Points
+) -> list[Votes]:
+    frame, half = (
+        pose.scaled(1 / stage.frame),
+        round(_SEARCH_OVER_DISPLACEMENT * stage.displacement),
+    )
+    step = max(1, round(2 * half / (_PLACES_A_SIDE - 1)))
+    return [
+        cast(forest, pyramid, frame.at(place), (half, half), step)
+        for forest, place in zip(forests, places, strict=True)
+    ]
+
+
+def _most_voted(
+    votes: Sequence[Votes], shape: ShapeModel, pose: Pose, places: Points, stage: Search
+) -> Points:
+    """Each landmark's best vote within a shrinking radius of a plausible shape."""
+    widest, least = 1.5 * stage.displacement, _LEAST_RADIUS * stage.frame
+    for radius in np.geomspace(
+        widest, least, 1 + max(0, math.ceil(math.log(least / widest, _SHRINK)))
+    ):
+        plausible = pose.to_image(shape.nearest(pose.to_frame(places)))
+        pairs = zip(votes, plausible, strict=True)
+        places = np.array([each.best_near(place, radius) for each, place in pairs])
+    sigma = _MODE_SIGMA * stage.frame
+    return np.array([each.mode_near(p, sigma) for each, p in zip(votes, places, strict=True)])

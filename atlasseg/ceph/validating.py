@@ -1,0 +1,146 @@
+"""`ceph validate`: k-fold cross-validation."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from atlasseg.ceph.model import Model
+from atlasseg.ceph.point_files import matched, read_points
+from atlasseg.ceph.pose import Points, as_pairs, as_points
+from atlasseg.ceph.radiographs import Radiograph, read_radiograph, stated_scale
+from atlasseg.ceph.report import OUTPUTS, Outcome, Validation, summarised, write_report
+from atlasseg.ceph.search import Fit, search
+from atlasseg.ceph.stages import PLAN, Plan
+from atlasseg.ceph.training import MIN_IMAGES, Case, load, paired, trained
+from atlasseg.imaging.cases import joint_digest
+from atlasseg.runtime.cluster import Cluster, Compute, start_cluster
+from atlasseg.runtime.errors import InputError
+from atlasseg.runtime.output import OutputFolder, is_intact, output_folder
+from atlasseg.runtime.progress import SILENT, Progress
+from atlasseg.runtime.version import build
+
+_RECORD = "fits.json"
+
+
+class _Fold(BaseModel):
+    """For each image left out: x, y and the confidence of each landmark."""
+
+    format_version: Literal[1] = 1
+    inputs_digest: str
+    fits: list[list[tuple[float, float, float]]]
+
+
+def validate(
+    images: Path,
+    points: Path,
+    out: Path,
+    folds: int = 4,
+    observer: Path | None = None,
+    seed: int = 0,
+    pixel_mm: float | None = None,
+    compute: Compute | None = None,
+    progress: Progress = SILENT,
+    plan: Plan = PLAN,
+) -> Validation:
+    """Write report.html, errors.csv and summary.json. Run again, it does only the missing folds."""
+    stated_scale(pixel_mm)
+    pairs = paired(images, points, progress)
+    _check_folds(np.arange(len(pairs)) % max(folds, 1), folds)
+    second = _observed(observer, pairs, progress) if observer else {}
+    with output_folder(out, [images, points], "ceph validate") as output:
+        output.check_files(OUTPUTS)
+        with start_cluster(compute or Compute(), progress) as cluster:
+            cases = load(cluster, pairs, pixel_mm, progress)
+            fold_of = assigned([case.traced.digest for case in cases], folds, seed)
+            _check_folds(fold_of, folds)
+            digest = joint_digest(build(), plan, seed, fold_of.tolist(), *map(_digest, cases))
+            outcomes = {}
+            for fold in range(folds):
+                name = f"fold-{fold + 1}"
+                tested = [case for case, f in zip(cases, fold_of, strict=True) if f == fold]
+                if (fits := _stored(output.path / name, digest)) is None:
+                    rest = [case for case, f in zip(cases, fold_of, strict=True) if f != fold]
+                    model = trained(cluster, rest, plan, seed, progress, f"Training {name}")
+                    fits = _searched(cluster, model, tested, pixel_mm, progress, f"Testing {name}")
+                    _store(output, name, digest, fits)
+                for case, fit in zip(tested, fits, strict=True):
+                    outcomes[case.traced.name] = Outcome(case.traced, fold + 1, fit)
+        ordered = [outcomes[name] for name in pairs]
+        validation = summarised(ordered, second, seed)
+        with output.files() as folder:
+            write_report(folder, validation, ordered)
+    return validation
+
+
+def assigned(digests: Sequence[str], folds: int, seed: int) -> np.ndarray:
+    """Each image's fold, at random. Copies of one image share a fold."""
+    distinct = list(dict.fromkeys(digests))
+    places = dict(
+        zip(distinct, np.random.default_rng(seed).permutation(len(distinct)), strict=True)
+    )
+    return np.array([places[digest] % folds for digest in digests])
+
+
+def _check_folds(fold_of: np.ndarray, folds: int) -> None:
+    sizes = np.bincount(fold_of)
+    if folds < 2 or len(sizes) < folds or len(fold_of) - sizes.max() < MIN_IMAGES:
+        raise InputError(
+            f"{len(fold_of)} images do not make {folds} folds. There must be 2 or more, each with "
+            f"an image of its own and {MIN_IMAGES} others to train on"
+        )
+
+
+def _observed(
+    path: Path, pairs: Mapping[str, tuple[Path, Points]], progress: Progress
+) -> dict[str, Points]:
+    second = matched(read_points(path), pairs, progress)
+    if not second:
+        raise InputError(f"--observer {path}: has no points for any of the images")
+    name, points = next(iter(second.items()))
+    if len(points) != (count := len(pairs[name][1])):
+        raise InputError(f"--observer {path}: has {len(points)} landmarks an image, not {count}")
+    return second
+
+
+def _digest(case: Case) -> str:
+    return joint_digest(case.traced.digest, case.traced.places.tolist(), case.traced.scale.aspect)
+
+
+def _searched(
+    cluster: Cluster,
+    model: Model,
+    cases: Sequence[Case],
+    pixel_mm: float | None,
+    progress: Progress,
+    label: str,
+) -> list[Fit]:
+    progress.start(label, len(cases))
+    sent = cluster.send(model)
+    radiographs = (cluster.read(read_radiograph, case.traced.path, pixel_mm) for case in cases)
+    fits = [cluster.run(_search, sent, each, rank=-1) for each in radiographs]
+    for _ in cluster.as_done(fits):
+        progress.advance(label)
+    return [each.result() for each in fits]
+
+
+def _search(model: Model, radiograph: Radiograph) -> Fit:
+    return search(model, radiograph.pyramid)
+
+
+def _store(output: OutputFolder, name: str, digest: str, fits: Sequence[Fit]) -> None:
+    rows = [np.column_stack([as_pairs(fit.places), fit.confidence]).tolist() for fit in fits]
+    with output.folder(name) as folder:
+        record = _Fold(inputs_digest=digest, fits=rows)
+        (folder / _RECORD).write_text(record.model_dump_json(), encoding="utf-8")
+
+
+def _stored(folder: Path, digest: str) -> list[Fit] | None:
+    with suppress(OSError, ValidationError):
+        record = _Fold.model_validate_json((folder / _RECORD).read_bytes())
+        if record.inputs_digest == digest and is_intact(folder):
+            return [Fit(as_points(rows), rows[:, 2]) for rows in np.array(record.fits)]
+    return None

@@ -1,0 +1,167 @@
+"""The `atlasseg ceph` commands."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeAlias
+
+import typer
+
+from atlasseg.cli import options
+from atlasseg.cli.printing import print_table
+from atlasseg.cli.terminal import SOME_CASE_FAILED, say, shown_progress, warn
+
+if TYPE_CHECKING:
+    from atlasseg.ceph.measurements import Measurement
+    from atlasseg.ceph.results import Tracing
+
+app = typer.Typer(
+    no_args_is_help=True, rich_markup_mode=None, help="Landmarks on lateral skull X-rays."
+)
+
+Images: TypeAlias = Annotated[Path, typer.Argument(help="A folder of radiographs.")]
+Traced: TypeAlias = Annotated[Path, typer.Argument(help="A folder of .txt files, or a CSV table.")]
+PixelMm: TypeAlias = Annotated[
+    float | None, typer.Option(metavar="MM", help="The side of a pixel. DICOM has its own.")
+]
+Seed: TypeAlias = Annotated[int, typer.Option(min=0, help="The same seed gives the same model.")]
+
+
+@app.command()
+def demo(out: options.Out, workers: options.Workers = None) -> None:
+    """Train on synthetic radiographs and trace another, offline."""
+    from atlasseg.ceph.demo import run_demo
+    from atlasseg.runtime.cluster import Compute
+
+    with shown_progress() as progress:
+        done = run_demo(out, Compute(workers), progress)
+    _print_tracing(done.tracing)
+    _print_measurements(done.tracing.measurements)
+    say(f"\nMean error: {done.error_mm:.2f} mm")
+    say("The data is synthetic, so this says nothing of accuracy on real radiographs.")
+    say(f"Picture: {done.folder / f'{done.tracing.image}-tracing.png'}")
+
+
+@app.command()
+def train(
+    images: Images,
+    points: Traced,
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="The file to write.")],
+    seed: Seed = 0,
+    pixel_mm: PixelMm = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Train a landmark model on traced radiographs."""
+    from atlasseg.ceph.training import train
+    from atlasseg.runtime.cluster import Compute
+
+    with shown_progress() as progress:
+        model = train(images, points, out, seed, pixel_mm, Compute(workers, scheduler), progress)
+    say(f"A model of {len(model.shape.mean)} landmarks, from {model.header.images} images: {out}")
+
+
+@app.command()
+def locate(
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Files, or folders.")],
+    model: Annotated[Path, typer.Option("--model", metavar="MODEL", help="Made by ceph train.")],
+    out: options.Out,
+    pixel_mm: PixelMm = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Find the landmarks, measure, and draw the tracing."""
+    from atlasseg.ceph.locating import locate
+    from atlasseg.runtime.cluster import Compute
+
+    compute = Compute(workers, scheduler)
+    with shown_progress() as progress:
+        results = locate(images, model, out, pixel_mm, compute, progress, _print_tracing)
+    if len(results) == 1:
+        _print_measurements(results[0].measurements)
+    if any(each.measurements and not each.pixel_mm for each in results):
+        warn("MW is withheld where the pixel size is not known. Give it with --pixel-mm")
+    failed = [each.image for each in results if each.status == "failed"]
+    say(f"\n{len(results) - len(failed)} of {len(results)} images traced; see {out}")
+    if failed:
+        warn(f"Failed: {', '.join(failed)}")
+        raise typer.Exit(SOME_CASE_FAILED)
+
+
+@app.command()
+def measure(
+    points: Annotated[
+        list[Path], typer.Argument(metavar="POINTS...", help="Point files, folders or CSV tables.")
+    ],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write measurements.csv there.")
+    ] = None,
+    pixel_mm: PixelMm = None,
+    images: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="DICOM images, for their pixel size.")
+    ] = None,
+) -> None:
+    """Measure and classify points that a person placed or corrected."""
+    from atlasseg.ceph.measuring import measure
+
+    with shown_progress() as progress:
+        results = measure(points, out, pixel_mm, images, progress)
+    for each in results:
+        if each.error:
+            warn(f"{each.image}: has no measurements: {each.error}")
+        elif not out or len(results) == 1:
+            say(each.image)
+            _print_measurements(each.measurements)
+    if out:
+        say(f"Measurements: {out / 'measurements.csv'}")
+    raise typer.Exit(SOME_CASE_FAILED * any(each.error for each in results))
+
+
+@app.command()
+def validate(
+    images: Images,
+    points: Traced,
+    out: options.Out,
+    folds: Annotated[int, typer.Option(min=2, help="How many parts to test in turn.")] = 4,
+    observer: Annotated[
+        Path | None, typer.Option(metavar="POINTS", help="A second observer's points.")
+    ] = None,
+    seed: Seed = 0,
+    pixel_mm: PixelMm = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Cross-validate, and report the errors and the classes."""
+    from atlasseg.ceph.validating import validate
+    from atlasseg.runtime.cluster import Compute
+
+    compute = Compute(workers, scheduler)
+    with shown_progress() as progress:
+        done = validate(images, points, out, folds, observer, seed, pixel_mm, compute, progress)
+    rows = (
+        (
+            title,
+            f"{each.overall.mean:.2f} ± {each.overall.standard_error:.2f} {each.unit}",
+            f"{each.overall.detected[0]:.1%}" if each.overall.detected else "needs --pixel-mm",
+            "" if each.accuracy is None else f"{each.accuracy:.1%}",
+        )
+        for title, each in done.comparisons.items()
+    )
+    print_table(("", "Mean error", "Within 2 mm", "Classes right"), rows)
+    if done.refused:
+        warn(f"Not taken for cephalograms, and counted as misses: {', '.join(done.refused)}")
+    say(f"\nReport: {out / 'report.html'}")
+
+
+def _print_tracing(found: "Tracing") -> None:
+    say("; ".join([f"{found.image}: {found.status}", *found.reasons, *found.notices]))
+
+
+def _print_measurements(measurements: Sequence["Measurement"]) -> None:
+    from atlasseg.ceph.measurements import MEASURES
+
+    rows = [
+        (m.name, m.shown(found.value), str(found.class_number or ""), found.meaning, m.definition)
+        for m, found in zip(MEASURES, measurements, strict=False)
+    ]
+    if rows:
+        print_table(("Measurement", "Value", "Class", "Meaning", "Definition"), rows)
