@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 from typing import TypeAlias
 
@@ -71,15 +72,14 @@ def trace(model: Model, radiograph: Radiograph, name: str = "", source: str = ""
         return _failed(name, source, NOT_A_SKULL, radiograph.digest)
     # Measured as they are written, so that `measure` finds the same in the file.
     pixels, names = np.round(scale.pixels(fit.places), 2), landmark_names(model.shape.mean)
-    places = scale.squared(pixels)
-    held = radiograph.pyramid.holds(places)
+    places, held = scale.squared(pixels), fit.confidence > 0
     landmarks = [
         Landmark(name=label, x=point.real, y=point.imag, confidence=round(confidence, 2))
-        for label, point, confidence in zip(names, pixels, fit.confidence * held, strict=True)
+        for label, point, confidence in zip(names, pixels, fit.confidence, strict=True)
     ]
     doubts = {
-        "off the image": [each.name for each, on in zip(landmarks, held, strict=True) if not on],
-        "doubtful": [e.name for e, on in zip(landmarks, held, strict=True) if on and _doubtful(e)],
+        "not found on the image": list(compress(names, ~held)),
+        "doubtful": [each.name for each in compress(landmarks, held) if _doubtful(each)],
     }
     reasons = [f"{doubt}: {', '.join(which)}" for doubt, which in doubts.items() if which]
     is_standard = not why_not_standard(model.shape.mean)

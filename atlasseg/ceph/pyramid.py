@@ -62,10 +62,10 @@ class Pyramid:
         """That of a square with the image's area."""
         return float(np.sqrt(self.size.real * self.size.imag))
 
-    def holds(self, places: Points) -> Bools:
-        """Whether each lies on the image, give or take a pixel."""
-        from_middle = np.abs(as_pairs(places - self.size / 2))
-        return np.asarray((from_middle <= (self.size.real / 2 + 1, self.size.imag / 2 + 1)).all(-1))
+    def holds(self, places: Points, inset: float = -1.0) -> Bools:
+        """Whether each lies at least this far inside the image's edge."""
+        spare = np.array([self.size.real, self.size.imag]) / 2 - inset
+        return np.asarray((np.abs(as_pairs(places - self.size / 2)) <= spare).all(axis=-1))
 
     def around(self, places: Points, margin: int) -> "Pyramid":
         """With each level cut down to these places, and a margin in its own pixels."""

@@ -26,23 +26,30 @@ _LEAST_RADIUS = 0.02
 _MODE_SIGMA = 0.01
 _SETTLED = 0.004
 _NEAR = 0.018
+_NEAR_COARSE = 0.032
+# A landmark beyond the image is drawn to its edge, so one as near to it as this is not trusted.
+_EDGE = 0.015
 # The paper's early stop: 4 pixels of a frame of 500.
 _GOOD_ENOUGH = 4 / 500
-# For one landmark, and for the mean of all.
-DOUBTFUL = 0.35
-_MIN_CONFIDENCE = 0.3
+# Cephalograms match at 0.26 or more, even with a model of 8 images; other pictures at under 0.15.
+_MIN_MATCH, _SURE_MATCH = 0.19, 0.26
+DOUBTFUL = 0.45
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """`confidence` is the share of the last stage's votes that fall near each landmark."""
+    """`confidence` is the share of the last stage's votes near each landmark; 0 off the image.
+
+    `match` is the mean of that share at the first stage, whose votes come from furthest away.
+    """
 
     places: Points
     confidence: Floats
+    match: float
 
     @property
     def is_skull(self) -> bool:
-        return bool(self.confidence.mean() >= _MIN_CONFIDENCE)
+        return self.match >= _MIN_MATCH
 
 
 def search(model: Model, pyramid: Pyramid) -> Fit:
@@ -52,9 +59,9 @@ def search(model: Model, pyramid: Pyramid) -> Fit:
     for pose in islice(_distinct(poses, model.shape.mean), _CANDIDATES):
         fit, pull = _refined(model, pyramid, pose)
         fits.append(fit)
-        if fit.is_skull and pull <= _GOOD_ENOUGH:
+        if fit.match >= _SURE_MATCH and pull <= _GOOD_ENOUGH:
             break
-    return max(fits, key=lambda fit: fit.confidence.mean())
+    return max(fits, key=lambda fit: fit.match)
 
 
 def _distinct(poses: Sequence[Pose], mean: Points) -> Iterator[Pose]:
@@ -68,7 +75,7 @@ def _distinct(poses: Sequence[Pose], mean: Points) -> Iterator[Pose]:
 
 def _refined(model: Model, pyramid: Pyramid, start: Pose) -> tuple[Fit, float]:
     """The fit, and the mean displacement that the last stage's forests predicted."""
-    places, mean = start.to_image(model.shape.mean), model.shape.mean
+    places, mean, ballots = start.to_image(model.shape.mean), model.shape.mean, []
     for stage, forests in zip(model.header.stages, model.forests, strict=True):
         for _ in range(stage.iterations):
             pose = Pose.fitted(mean, places, mirrored=start.mirrored)
@@ -76,10 +83,15 @@ def _refined(model: Model, pyramid: Pyramid, start: Pose) -> tuple[Fit, float]:
             before, places = places, _most_voted(votes, model.shape, pose, places, stage)
             if np.abs(places - before).mean() < _SETTLED * abs(pose.turn):
                 break
-    pairs = list(zip(votes, places, strict=True))
-    confidence = [each.share_near(place, _NEAR * stage.frame) for each, place in pairs]
-    pull = np.mean([each.pull for each in votes]) / stage.frame
-    return Fit(places, np.array(confidence)), float(pull)
+        ballots.append(votes)
+    held = pyramid.holds(places, _EDGE * abs(pose.turn))
+    match = _shares(ballots[0], places, _NEAR_COARSE * model.header.stages[0].frame) * held
+    fit = Fit(places, _shares(votes, places, _NEAR * stage.frame) * held, float(match.mean()))
+    return fit, float(np.mean([each.pull for each in votes])) / stage.frame
+
+
+def _shares(votes: Sequence[Votes], places: Points, radius: float) -> Floats:
+    return np.array([each.share_near(p, radius) for each, p in zip(votes, places, strict=True)])
 
 
 def _votes(

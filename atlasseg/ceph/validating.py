@@ -27,11 +27,12 @@ _RECORD = "fits.json"
 
 
 class _Fold(BaseModel):
-    """For each image left out: x, y and the confidence of each landmark."""
+    """For each image left out: x, y and the confidence of each landmark, and the match."""
 
     format_version: Literal[1] = 1
     inputs_digest: str
     fits: list[list[tuple[float, float, float]]]
+    matches: list[float]
 
 
 def validate(
@@ -134,7 +135,7 @@ def _search(model: Model, radiograph: Radiograph) -> Fit:
 def _store(output: OutputFolder, name: str, digest: str, fits: Sequence[Fit]) -> None:
     rows = [np.column_stack([as_pairs(fit.places), fit.confidence]).tolist() for fit in fits]
     with output.folder(name) as folder:
-        record = _Fold(inputs_digest=digest, fits=rows)
+        record = _Fold(inputs_digest=digest, fits=rows, matches=[fit.match for fit in fits])
         (folder / _RECORD).write_text(record.model_dump_json(), encoding="utf-8")
 
 
@@ -142,5 +143,6 @@ def _stored(folder: Path, digest: str) -> list[Fit] | None:
     with suppress(OSError, ValidationError):
         record = _Fold.model_validate_json((folder / _RECORD).read_bytes())
         if record.inputs_digest == digest and is_intact(folder):
-            return [Fit(as_points(rows), rows[:, 2]) for rows in np.array(record.fits)]
+            pairs = zip(np.array(record.fits), record.matches, strict=True)
+            return [Fit(as_points(rows), rows[:, 2], match) for rows, match in pairs]
     return None
