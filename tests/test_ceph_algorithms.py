@@ -74,10 +74,13 @@ def test_a_cut_is_scipys_bilinear_interpolation(mirrored):
 @pytest.mark.parametrize("aspect", [1, 0.5])
 @pytest.mark.parametrize("pixel", [0.7, 2.0, 5.3])
 def test_a_spot_is_at_its_place_on_every_level(aspect, pixel):
-    y, x = np.indices((301, 410)) + 0.5
-    spot = 100.3 + 140.8j
+    y, x = np.indices((801, 1410)) + 0.5
+    spot = 350.3 + 400.8j
     grey = np.maximum(30 - np.abs(x * aspect + 1j * y - spot), 0).astype(np.float32)
+    # These mark the corners of the film, within a blank border.
+    grey[21:120, 13:130] = grey[-110:-9, -130:-30] = 20
     pyramid = Pyramid.of(grey, aspect)
+    assert pyramid.corner == complex(13 * aspect, 21)
     for each in pyramid, pyramid.around(np.array([spot]), 70):
         centre = ndimage.center_of_mass(each.cut(Pose(pixel, spot), 50, 50))
         assert np.multiply(centre, pixel) == pytest.approx([50 * pixel] * 2, abs=0.1)

@@ -76,19 +76,26 @@ def test_size_lean_facing_contrast_and_pixel_shape_do_not_matter(model):
     assert PIXEL_MM * np.abs(wide + wide.real + 0.5 - TRUTH).mean() < 0.7
 
 
-def test_a_landmark_off_the_image_is_named_and_not_measured(model):
-    found = traced(model, GREY[: round(TRUTH[7].imag) - 6])
+@pytest.mark.parametrize("padding", [0, 200])
+def test_a_landmark_off_the_image_is_named_and_never_measured(demo, tmp_path, padding):
+    cut = np.pad(GREY[: round(TRUTH[7].imag) - 6], padding)
+    Image.fromarray(cut).save(tmp_path / "cut.png")
+    [found] = locate([tmp_path / "cut.png"], demo / "model.ceph", tmp_path / "out", PIXEL_MM)
     assert (found.status, found.landmarks[7].confidence) == ("review", 0)
     assert "Menton" in found.reasons[0]
+    assert abs(found.pixels[0] - padding * (1 + 1j) - TRUTH[0]) < 2
     withheld = {each.name for each in found.measurements if each.value is None}
     assert {"ODI", "FHI"} <= withheld
     assert "SNA" not in withheld
+    for name in "cut.txt", "points.csv":
+        [again] = measure([tmp_path / "out" / name], pixel_mm=PIXEL_MM)
+        assert [m.value for m in again.measurements] == [m.value for m in found.measurements]
 
 
 def test_one_bad_image_stops_no_other(demo, tmp_path):
     Image.fromarray(GREY).save(tmp_path / f"{HOSTILE}.png")
     Image.fromarray(skimage.data.camera()).save(tmp_path / "photo.jpg")
-    (tmp_path / "broken.bmp").write_bytes(b"BM")
+    (tmp_path / "broken\udcfc.bmp").write_bytes(b"BM")
     images, out = sorted(tmp_path.iterdir()), tmp_path / "out"
     done = run("ceph", "locate", *images, "--model", demo / "model.ceph", "--out", out, expect=1)
     assert "MW is withheld" in done.text
@@ -179,7 +186,7 @@ def test_the_seed_alone_decides_a_model_of_any_landmarks(five_points, tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda points: 4 * points, "lies off the image"),
+        (lambda points: 4 * points, "no place on the image"),
         (lambda points: points / 500, "must be in pixels"),
         (lambda points: points[[2, 1, 0, 3, 4]], "synthetic_003: .*order of its points"),
     ],

@@ -73,6 +73,8 @@ def test_every_form_gives_the_same_image_and_no_guess_at_its_size(tmp_path, name
         ({"ImagerPixelSpacing": [0.1, 0.1], "PixelSpacing": [0, 0]}, (0.1, 0.1), 1),
         ({"PixelSpacing": [0.1, 0.2]}, (0.2, 0.1), 2),
         ({"PixelSpacing": [1, 1]}, None, 1),
+        ({"PixelSpacing": [25.4, 25.4]}, None, 1),
+        ({"PixelAspectRatio": [0, 0]}, None, 1),
         ({"PixelAspectRatio": [2, 1]}, None, 0.5),
     ],
 )
@@ -163,7 +165,8 @@ def test_every_form_gives_the_same_points(tmp_path, name, lines):
     [
         ([*LINES[:18], "1000"], "line 19: must be two numbers"),
         ([*LINES[:3], "12,5,700,5", *LINES[4:]], "line 4: must be two numbers"),
-        (["nan,nan", *LINES[1:]], "line 1: must be two numbers"),
+        (["#DIV/0!,1048", *LINES[1:]], "line 1: must be two numbers"),
+        (["809,1.048"], "thousands mark"),
         (["y,x", *LINES], "x and then y"),
         (["1,465;980"], "thousands mark"),
         ([], "has no line of x,y"),
@@ -171,7 +174,7 @@ def test_every_form_gives_the_same_points(tmp_path, name, lines):
         ([*LONG, "a,3,1,1"], "line 21: gives landmark 3 of 'a.*' a second place"),
         ([*LONG, "b,1,1,1", "c,1,1,1"], "'a' has 19 points, and others have 1"),
         ([*LONG, "a,chin,1,1"], "needs its number"),
-        ([*LONG, "a,20,,"], "line 21: must be two numbers"),
+        ([*LONG, "a,20,5,"], "line 21: must be two numbers"),
         (["image,landmark,x,y,x"], "two columns named x"),
     ],
 )

@@ -3,18 +3,19 @@ import pytest
 from support import rows_of, run
 
 from atlasseg.ceph.evaluation import Pair, agreement
-from atlasseg.ceph.layout import SCHEMATIC_MM, why_not_standard
+from atlasseg.ceph.layout import NOT_UPRIGHT, SCHEMATIC_MM, why_not_standard
 from atlasseg.ceph.measurements import MEASURES, measure_all
 from atlasseg.ceph.measuring import measure
 from atlasseg.ceph.point_files import read_points, write_points
 from atlasseg.ceph.pose import Pose
 from atlasseg.runtime.errors import InputError
 
+GONION = np.arange(1, 20) == 10
 BY_NAME = {each.name: each for each in MEASURES}
 
 
-def values(points, unit_mm=1.0, known=True):
-    return {each.name: each.value for each in measure_all(points, unit_mm, known)}
+def values(points, unit_mm=1.0):
+    return {each.name: each.value for each in measure_all(points, unit_mm)}
 
 
 def test_the_challenges_worked_example(data, tmp_path):
@@ -75,11 +76,30 @@ def test_what_cannot_be_known_is_withheld():
         return {name for name, value in values(*arguments).items() if value is None}
 
     assert withheld(SCHEMATIC_MM, None) == {"MW"}
-    assert withheld(SCHEMATIC_MM, 1.0, np.arange(1, 20) != 10) == {"ODI", "FHI", "FMA"}
+    assert withheld(SCHEMATIC_MM, 0.1) == withheld(SCHEMATIC_MM, 2.65) == {"MW"}
+    assert withheld(np.where(GONION, np.nan, SCHEMATIC_MM)) == {"ODI", "FHI", "FMA"}
     for same in (16, 17), (2, 3):
         points = SCHEMATIC_MM.copy()
         points[same[0]] = points[same[1]]
         assert withheld(points) == {"ODI", "APDI"}
+
+
+def test_a_doubt_of_a_landmark_or_of_the_pixel_size_reaches_its_measurements():
+    doubted = [each.name for each in measure_all(SCHEMATIC_MM, 1.0, GONION) if each.doubt]
+    assert doubted == ["ODI", "FHI", "FMA"]
+    assert measure_all(SCHEMATIC_MM, 0.5)[-1].doubt == "the pixel size makes the face 61 mm high"
+
+
+@pytest.mark.parametrize("change", [np.conj, lambda p: 1j * p, lambda p: 1j * p.conj()])
+def test_points_with_other_axes_are_not_measured(change):
+    assert why_not_standard(change(SCHEMATIC_MM)) == NOT_UPRIGHT
+
+
+@pytest.mark.parametrize("pair", [(5, 6), (2, 3), (1, 4), (17, 18)])
+def test_two_exchanged_landmarks_are_noticed(pair):
+    points, indices = SCHEMATIC_MM.copy(), np.subtract(pair, 1)
+    points[indices] = points[indices[::-1]]
+    assert "point" in why_not_standard(points)
 
 
 def test_other_points_than_the_standard_ones_are_not_measured(tmp_path):

@@ -19,7 +19,7 @@ def detect(forest: Forest, frame: int, share: float, pyramid: Pyramid) -> list[P
     """The best pose at each size, lean and facing; the likeliest first."""
     found = []
     for size, lean, mirrored in product(share * pyramid.side * _SIZES, _LEANS, (False, True)):
-        pose = Pose(size * lean, pyramid.size / 2, mirrored)
+        pose = Pose(size * lean, pyramid.middle, mirrored)
         # The middle of a skull that shows whole is some way from the image's edge.
         half = pyramid.size / 2 * frame / size - frame * (1 + 1j) / 6
         reach = max(round(half.real), _STEP), max(round(half.imag), _STEP)

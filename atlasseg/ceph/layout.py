@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from atlasseg.ceph.pose import Points
+from atlasseg.ceph.pose import Points, Pose
 from atlasseg.ceph.shape import pose_of, span
 
 # A schematic adult who faces right, in millimetres from the sella, with y down.
@@ -29,9 +29,13 @@ _SCHEMATIC_MM = {
 }
 LANDMARKS = tuple(_SCHEMATIC_MM)
 SCHEMATIC_MM = np.array(list(_SCHEMATIC_MM.values()), complex)
-# As shares of the face's height. Real skulls keep within half of these.
+# Real skulls keep within half of the first two, which are shares of the face's height.
 _MAX_MISFIT = 0.18
 _MAX_STRAY = 0.4
+_MAX_LEAN_DEGREES = 50
+# Landmarks this far apart lie the same way round in every skull.
+_APART_MM = 22
+NOT_UPRIGHT = "the head is not upright; x must run to the right, and y down"
 
 
 def landmark_names(shape: Points) -> tuple[str, ...]:
@@ -45,15 +49,23 @@ def why_not_standard(points: Points) -> str:
     """Empty if they may be the standard landmarks. Any others would give wrong measurements."""
     if len(points) != len(LANDMARKS):
         return f"they need the standard {len(LANDMARKS)} landmarks, and there are {len(points)}"
-    fitted = pose_of(SCHEMATIC_MM, points).to_image(SCHEMATIC_MM)
-    strays = np.abs(points - fitted) / max(span(fitted), 1e-9)
-    if not span(fitted) or np.sqrt(np.mean(strays**2)) > _MAX_MISFIT:
+    if np.isfinite(points).sum() < 3 or not (pose := schematic_pose(points)).turn:
+        return "too few of the landmarks have a place of their own"
+    own = pose.to_frame(points)
+    strays = np.abs(own - SCHEMATIC_MM) / span(SCHEMATIC_MM)
+    if np.sqrt(np.nanmean(strays**2)) > _MAX_MISFIT:
         return "the points do not lie as the standard landmarks do; check their order"
-    if strays.max() > _MAX_STRAY:
-        return f"point {strays.argmax() + 1} is far from the {LANDMARKS[strays.argmax()].lower()}"
+    if abs(np.angle(pose.turn, deg=True)) > _MAX_LEAN_DEGREES:
+        return NOT_UPRIGHT
+    if strays[n := int(np.nanargmax(strays))] > _MAX_STRAY:
+        return f"point {n + 1} is far from the {LANDMARKS[n].lower()}"
+    usual, found = (np.subtract.outer(each, each) for each in (SCHEMATIC_MM, own))
+    for a, b in np.argwhere((np.abs(usual) > _APART_MM) & ((found * usual.conj()).real < 0)):
+        return f"points {a + 1} and {b + 1} lie the wrong way round; check their order"
     return ""
 
 
-def faces_left(points: Points) -> bool:
-    """Of the standard landmarks."""
-    return pose_of(SCHEMATIC_MM, points).mirrored
+def schematic_pose(points: Points) -> Pose:
+    """From the schematic's millimetres onto the standard landmarks. Any that is NaN is left out."""
+    known = np.isfinite(points)
+    return pose_of(SCHEMATIC_MM[known], points[known])

@@ -11,14 +11,21 @@ import numpy as np
 from pydantic import ValidationError
 
 from atlasseg.ceph import tables
-from atlasseg.ceph.layout import landmark_names, why_not_standard
+from atlasseg.ceph.layout import LANDMARKS, landmark_names, why_not_standard
 from atlasseg.ceph.measurements import measure_all
 from atlasseg.ceph.model import Model, read_model
 from atlasseg.ceph.picture import draw_tracing
 from atlasseg.ceph.point_files import write_points
-from atlasseg.ceph.radiographs import Radiograph, find_radiographs, read_radiograph, stated_scale
+from atlasseg.ceph.radiographs import (
+    Radiograph,
+    as_text,
+    find_radiographs,
+    read_radiograph,
+    stated_scale,
+)
 from atlasseg.ceph.results import Landmark, Tracing
 from atlasseg.ceph.search import DOUBTFUL, search
+from atlasseg.imaging.arrays import Bools
 from atlasseg.runtime.cluster import Compute, Pending, start_cluster
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output import OutputFolder, output_folder
@@ -27,7 +34,7 @@ from atlasseg.runtime.progress import SILENT, Progress
 # A tracing, and its picture as a PNG file unless it failed.
 _Drawn: TypeAlias = tuple[Tracing, bytes]
 
-NOT_A_SKULL = "it is not a lateral cephalogram like those that the model was trained on"
+NOT_A_SKULL = "it is not a lateral cephalogram like the model's own: upright, with bone bright"
 _STAGE = "Radiographs"
 # For fewer, starting the workers takes longer than the work.
 _WORTH_A_CLUSTER = 16
@@ -70,19 +77,21 @@ def trace(model: Model, radiograph: Radiograph, name: str = "", source: str = ""
     fit, scale = search(model, radiograph.pyramid), radiograph.scale
     if not fit.is_skull:
         return _failed(name, source, NOT_A_SKULL, radiograph.digest)
+    names, confidence = landmark_names(model.shape.mean), np.round(fit.confidence, 2)
+    lost, doubtful = confidence == 0, (confidence > 0) & (confidence < DOUBTFUL)
     # Measured as they are written, so that `measure` finds the same in the file.
-    pixels, names = np.round(scale.pixels(fit.places), 2), landmark_names(model.shape.mean)
-    places, held = scale.squared(pixels), fit.confidence > 0
-    landmarks = [
-        Landmark(name=label, x=point.real, y=point.imag, confidence=round(confidence, 2))
-        for label, point, confidence in zip(names, pixels, fit.confidence, strict=True)
-    ]
-    doubts = {
-        "not found on the image": list(compress(names, ~held)),
-        "doubtful": [each.name for each in compress(landmarks, held) if _doubtful(each)],
-    }
-    reasons = [f"{doubt}: {', '.join(which)}" for doubt, which in doubts.items() if which]
-    is_standard = not why_not_standard(model.shape.mean)
+    pixels = np.where(lost, np.nan, np.round(scale.pixels(fit.places), 2))
+    landmarks = (
+        Landmark(name=label, x=p.real, y=p.imag, confidence=share)
+        if share
+        else Landmark(name=label)
+        for label, p, share in zip(names, pixels, confidence, strict=True)
+    )
+    measurements, reasons = [], _listed(names, {"not on the image": lost, "doubtful": doubtful})
+    if names == LANDMARKS:
+        measurements = measure_all(scale.squared(pixels), scale.height_mm, doubtful)
+        # Those of the points are told above, so only a doubt of the pixel size is left to tell.
+        reasons += filter(None, (m.doubt for m in measure_all(fit.places, scale.height_mm)))
     return Tracing(
         image=name,
         source=source,
@@ -93,12 +102,12 @@ def trace(model: Model, radiograph: Radiograph, name: str = "", source: str = ""
         pixel_mm=scale.sides_mm,
         pixel_source=scale.source,
         landmarks=tuple(landmarks),
-        measurements=tuple(measure_all(places, scale.height_mm, held)) if is_standard else (),
+        measurements=tuple(measurements),
     )
 
 
-def _doubtful(landmark: Landmark) -> bool:
-    return landmark.confidence < DOUBTFUL
+def _listed(names: Sequence[str], kinds: Mapping[str, Bools]) -> list[str]:
+    return [f"{kind}: {', '.join(compress(names, of))}" for kind, of in kinds.items() if of.any()]
 
 
 def _failed(name: str, source: str, reason: str, digest: str = "") -> Tracing:
@@ -114,7 +123,7 @@ def _traced(
     compute: Compute,
     progress: Progress,
 ) -> Iterator[_Drawn]:
-    jobs = [(name, str(path.absolute()), path) for name, path in files.items()]
+    jobs = [(name, as_text(path.absolute()), path) for name, path in files.items()]
     if not compute.scheduler and (compute.workers == 1 or len(jobs) < _WORTH_A_CLUSTER):
         yield from (_drawn(model, _read(path, pixel_mm), *names) for *names, path in jobs)
         return
@@ -136,12 +145,13 @@ def _read(path: Path, pixel_mm: float | None) -> Radiograph | InputError:
 
 def _drawn(model: Model, radiograph: Radiograph | InputError, name: str, source: str) -> _Drawn:
     if isinstance(radiograph, InputError):
-        return _failed(name, source, str(radiograph)), b""
+        return _failed(name, source, as_text(radiograph)), b""
     found = trace(model, radiograph, name, source)
     if not found.landmarks:
         return found, b""
-    places, doubtful = radiograph.scale.squared(found.pixels), [*map(_doubtful, found.landmarks)]
-    return found, draw_tracing(radiograph.pyramid, places, np.array(doubtful), found.measurements)
+    places = radiograph.scale.squared(found.pixels)
+    doubtful = np.array([each.confidence < DOUBTFUL for each in found.landmarks])
+    return found, draw_tracing(radiograph.pyramid, places, doubtful, found.measurements)
 
 
 def _published(output: OutputFolder, found: Tracing, picture: bytes) -> Tracing:

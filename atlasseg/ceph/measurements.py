@@ -3,19 +3,22 @@
 import cmath
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
-from atlasseg.ceph.layout import faces_left
+from atlasseg.ceph.layout import SCHEMATIC_MM, schematic_pose
 from atlasseg.ceph.pose import Points
+from atlasseg.ceph.shape import span
 from atlasseg.imaging.arrays import Bools
 
 # The landmarks by their numbers from 1, with x to the front of the face and y down.
 _At: TypeAlias = Mapping[int, complex]
 # So that a value on a class's bound is not put beside it by the last bit of a float.
 _DECIMALS = 9
+# A face's size over the schematic's: from a small child to a magnified adult, and past all belief.
+_USUAL_SIZES, _POSSIBLE_SIZES = (0.55, 1.4), (0.4, 2.2)
 
 
 def _turn(first: complex, second: complex) -> float:
@@ -131,26 +134,45 @@ class Measurement:
     value: float | None
     class_number: int | None
     meaning: str
+    doubt: str = ""
+
+    @classmethod
+    def withheld(cls, name: str, reason: str) -> "Measurement":
+        return cls(name, None, None, f"withheld: {reason}")
 
 
 def measure_all(
-    points: Points, unit_mm: float | None, known: Bools | bool = True
+    points: Points, unit_mm: float | None, doubtful: Bools | bool = False
 ) -> list[Measurement]:
-    """`points` are the standard landmarks, in square units of `unit_mm`."""
-    forward = np.where(known, -points.conj() if faces_left(points) else points, math.nan)
-    at = {n: complex(point) * (unit_mm or 1) for n, point in enumerate(forward, start=1)}
-    return [_measured(each, at, has_scale=unit_mm is not None) for each in MEASURES]
+    """`points` are the standard landmarks, in square units of `unit_mm`; NaN where not found."""
+    pose = schematic_pose(points)
+    forward = (-points.conj() if pose.mirrored else points) * (unit_mm or 1)
+    sure = np.where(doubtful, math.nan, forward)
+    found = [_measured(each, forward, sure) for each in MEASURES]
+    size = abs(pose.turn) * unit_mm if unit_mm else None
+    return [_sized(f, size) if m.unit == "mm" else f for m, f in zip(MEASURES, found, strict=True)]
 
 
-def _measured(measure: Measure, at: _At, *, has_scale: bool) -> Measurement:
-    if measure.unit == "mm" and not has_scale:
-        return Measurement(measure.name, None, None, "withheld: the pixel size is not known")
-    try:
-        value = measure.formula(at)
-    except ZeroDivisionError:
-        value = math.nan
-    if math.isnan(value):
-        reason = "withheld: one of its landmarks is off the image, or two coincide"
-        return Measurement(measure.name, None, None, reason)
+def _measured(measure: Measure, points: Points, sure: Points) -> Measurement:
+    if math.isnan(value := _value(measure, points)):
+        return Measurement.withheld(measure.name, "it lacks a landmark, or two of them coincide")
     number = measure.classify(value)
-    return Measurement(measure.name, value, number, measure.words[number])
+    doubt = "rests on a doubtful landmark" if math.isnan(_value(measure, sure)) else ""
+    return Measurement(measure.name, value, number, measure.words[number], doubt)
+
+
+def _value(measure: Measure, points: Points) -> float:
+    try:
+        return measure.formula(dict(enumerate(points.tolist(), start=1)))
+    except ZeroDivisionError:
+        return math.nan
+
+
+def _sized(length: Measurement, size: float | None) -> Measurement:
+    """A length is as good as the pixel size, which the size of the face puts to the test."""
+    if size is None:
+        return Measurement.withheld(length.name, "the pixel size is not known")
+    odd = f"the pixel size makes the face {size * span(SCHEMATIC_MM):.0f} mm high"
+    if not _POSSIBLE_SIZES[0] <= size <= _POSSIBLE_SIZES[1]:
+        return replace(Measurement.withheld(length.name, odd), doubt=odd)
+    return length if _USUAL_SIZES[0] <= size <= _USUAL_SIZES[1] else replace(length, doubt=odd)

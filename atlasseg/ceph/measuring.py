@@ -7,7 +7,7 @@ from pathlib import Path
 from atlasseg.ceph import tables
 from atlasseg.ceph.layout import why_not_standard
 from atlasseg.ceph.measurements import MEASURES, Measurement, measure_all
-from atlasseg.ceph.point_files import matched, read_points
+from atlasseg.ceph.point_files import namesakes, read_points
 from atlasseg.ceph.pose import Points
 from atlasseg.ceph.radiographs import find_radiographs, read_radiograph, stated_scale
 from atlasseg.runtime.errors import InputError
@@ -40,9 +40,13 @@ def measure(
             raise InputError(f"{path}: has {min(twice)!r}, which came before. Measure it apart")
         tracings |= found
     files = find_radiographs([images], progress) if images else {}
-    if images and not (tracings := matched(tracings, files, progress)):
-        raise InputError(f"--images {images}: has no image with the name of any of the points")
-    results = [_measured(n, each, files.get(n), pixel_mm, progress) for n, each in tracings.items()]
+    file_of = {name: files[image] for image, name in namesakes(tracings, files).items()}
+    results = [
+        _withheld(name, f"{images} has no image of this name")
+        if images and name not in file_of
+        else _measured(name, pixels, file_of.get(name), pixel_mm, progress)
+        for name, pixels in tracings.items()
+    ]
     if all(each.error for each in results):
         raise InputError(f"{results[0].image}: has no measurements: {results[0].error}")
     if out:
@@ -64,10 +68,9 @@ def _measured(
         progress.notice(f"{name}: {notice}")
     if reason := why_not_standard(places := scale.squared(pixels)):
         return _withheld(name, reason)
-    held = radiograph.pyramid.holds(places) if radiograph else True
-    return Measured(name, tuple(measure_all(places, scale.height_mm, held)))
+    return Measured(name, tuple(measure_all(places, scale.height_mm)))
 
 
 def _withheld(name: str, reason: str) -> Measured:
-    blanks = (Measurement(each.name, None, None, f"withheld: {reason}") for each in MEASURES)
+    blanks = (Measurement.withheld(each.name, reason) for each in MEASURES)
     return Measured(name, tuple(blanks), reason)

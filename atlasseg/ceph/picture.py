@@ -29,11 +29,13 @@ def draw_tracing(
     )
     page = Image.new("RGB", (width + _PANEL_WIDTH, max(height, 600)))
     page.paste(film)
-    pen, spots = ImageDraw.Draw(page), as_pairs(zoom * places) - 0.5
+    pen, spots = ImageDraw.Draw(page), as_pairs(zoom * (places - pyramid.corner)) - 0.5
     for plane in _PLANES if measurements else ():
-        pen.line(spots[np.subtract(plane, 1)].ravel().tolist(), _LINE)
+        if np.isfinite(ends := spots[np.subtract(plane, 1)]).all():
+            pen.line(ends.ravel().tolist(), _LINE)
     font = ImageFont.load_default(15)
-    for n, (x, y) in enumerate(spots):
+    for n in np.flatnonzero(np.isfinite(places)):
+        x, y = spots[n]
         colour = _DOUBTFUL if doubtful[n] else _SURE
         pen.circle((x, y), 3, colour, "black")
         pen.text((x + 6, y - 2), str(n + 1), colour, font, stroke_width=1, stroke_fill="black")
@@ -44,12 +46,16 @@ def draw_tracing(
 
 
 def _legend(measurements: Sequence[Measurement]) -> str:
-    lines = ["Automatic, for a clinician to review.", "Orange points are doubtful.", ""]
+    lines = [
+        "Automatic, for a clinician to review.",
+        "Orange points, and values with (?), are doubtful.",
+        "",
+    ]
     for measure, found in zip(MEASURES, measurements, strict=False):
         value = (
             f"{measure.shown(found.value)}: {found.meaning}" if found.class_number else "withheld"
         )
-        lines.append(f"{measure.name}  {value}")
+        lines.append(f"{measure.name}  {value}" + " (?)" * bool(found.doubt))
     if measurements:
         lines += ["", "FMA is to the sella-nasion line.", "MW is between the incisor tips."]
     return "\n".join(lines)

@@ -20,15 +20,20 @@ _NAMES_SHOWN = 10
 _IMAGE_COLUMNS = ("image", "image_path", "image_name", "file", "filename", "file_name", "id")
 _NUMBERS = {column_name(name): n for n, name in enumerate(LANDMARKS, start=1)}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_NO_NUMBER = re.compile(r"|nan|n/?a|none|null|inf|#[A-Z/0]+[!?]|#N/A", re.IGNORECASE)
 _AXIS_COLUMN = re.compile(r"([xy])_?(\d+)|l?(\d+)_?([xy])")
 
 
 def write_points(path: Path, pixels: Points) -> None:
-    path.write_text("".join(f"{p.real:.2f},{p.imag:.2f}\n" for p in pixels), encoding="utf-8")
+    lines = ("nan,nan\n" if np.isnan(p) else f"{p.real:.2f},{p.imag:.2f}\n" for p in pixels)
+    path.write_text("".join(lines), encoding="utf-8")
 
 
 def read_points(path: Path) -> dict[str, Points]:
-    """Each image's points in pixels, from a folder of .txt files, one such file, or a table."""
+    """Each image's points in pixels, from a folder of .txt files, one such file, or a table.
+
+    A landmark with no place is NaN.
+    """
     if path.is_dir():
         with reading(path, "Check its permissions"):
             files = [each for each in sorted(path.iterdir()) if _is_point_file(each)]
@@ -43,21 +48,25 @@ def read_points(path: Path) -> dict[str, Points]:
     return dict(found)
 
 
+def namesakes(tracings: Collection[str], images: Collection[str]) -> dict[str, str]:
+    """The name of each image's tracing, for those that have one."""
+    by_key, keys = {_key(name): name for name in tracings}, {name: _key(name) for name in images}
+    if len(set(keys.values())) < len(keys) or len(by_key) < len(tracings):
+        by_key, keys = {name: name for name in tracings}, {name: name for name in images}
+    return {name: by_key[key] for name, key in keys.items() if key in by_key}
+
+
 def matched(
     tracings: Mapping[str, Points], images: Collection[str], progress: Progress
 ) -> dict[str, Points]:
     """The tracings of these images, under the images' names and in their order."""
-    by_key = {_key(name): points for name, points in tracings.items()}
-    keys = {name: _key(name) for name in images}
-    if len(set(keys.values())) < len(keys) or len(by_key) < len(tracings):
-        by_key, keys = dict(tracings), {name: name for name in images}
-    found = {name: by_key[key] for name, key in keys.items() if key in by_key}
-    spare = sorted(by_key.keys() - keys.values())
+    found = namesakes(tracings, images)
+    spare = sorted(tracings.keys() - found.values())
     for what, names in ("no points", [n for n in images if n not in found]), ("no image", spare):
         if names:
             shown = ", ".join(names[:_NAMES_SHOWN]) + ", …" * (len(names) > _NAMES_SHOWN)
             progress.notice(f"Left out, with {what} ({len(names)}): {shown}")
-    return found
+    return {image: tracings[name] for image, name in found.items()}
 
 
 def _key(name: str) -> str:
@@ -85,7 +94,7 @@ def _check_alike(found: Sequence[tuple[str, Points]], path: Path) -> None:
 def _listed(path: Path) -> Points:
     """Lines of x and y. The challenge's files end with eight classes, which are not read."""
     lines = [(n, cells) for n, line in enumerate(read_lines(path), 1) if (cells := _cells(line))]
-    while lines and re.match(r"#|[^\W\d_]", lines[0][1][0]) and lines[0][1][0].lower() != "nan":
+    while lines and _is_title(lines[0][1]):
         line, cells = lines.pop(0)
         if [cell.lower() for cell in cells] == ["y", "x"]:
             raise InputError(f"{path}, line {line}: each line must be x and then y")
@@ -99,6 +108,11 @@ def _listed(path: Path) -> Points:
     return np.array([_point(cells, f"{path}, line {line}") for line, cells in lines])
 
 
+def _is_title(cells: Sequence[str]) -> bool:
+    """Words, unless they are what a program writes for a number that it lacks."""
+    return bool(re.match(r"#|[^\W\d_]", cells[0])) and not _NO_NUMBER.fullmatch(cells[0])
+
+
 def _cells(line: str) -> list[str]:
     """A comma separates only where nothing else does, as it may be a decimal mark."""
     if re.search(r"[;\t|]", line):
@@ -109,10 +123,12 @@ def _cells(line: str) -> list[str]:
 
 
 def _point(cells: Sequence[str], where: str) -> complex:
+    if len(cells) == 2 and all(map(_NO_NUMBER.fullmatch, cells)):
+        return complex(np.nan, np.nan)
     if len(cells) != 2 or not all(map(_NUMBER.fullmatch, cells)):
         raise InputError(f"{where}: must be two numbers, x and y, got {' '.join(cells)[:60]!r}")
     for cell in cells:
-        if re.fullmatch(r"[1-9],\d{3}", cell):
+        if re.fullmatch(r"[1-9][.,]\d{3}", cell):
             raise InputError(f"{where}: {cell} may have a thousands mark. Save it without one")
     point = complex(*(float(cell.replace(",", ".")) for cell in cells))
     if not max(abs(point.real), abs(point.imag)) < 1e6:
@@ -139,7 +155,7 @@ def _tabled(path: Path, table: Table) -> dict[str, Points]:
         name = re.sub(r"^'(?=\s*[-=+@])", "", name)
         points = images.setdefault(image_name(PureWindowsPath(name).name), {})
         for number, point in _row_points(row, where):
-            if points.setdefault(number, point) != point:
+            if not np.array_equal(points.setdefault(number, point), point, equal_nan=True):
                 raise InputError(f"{where}: gives landmark {number} of {name!r} a second place")
     first = min([1, *(min(points) for points in images.values())])
     for name, points in images.items():

@@ -5,6 +5,7 @@ units are square even if the pixels are not, and the first pixel's centre is hal
 """
 
 from dataclasses import dataclass, replace
+from itertools import repeat
 
 import numpy as np
 from PIL import Image
@@ -17,6 +18,8 @@ _LONGEST_SIDE = 1600
 _SHORTEST_SIDE = 24
 _RANKED_PIXELS = 1 << 16
 _LEVEL_RATIO = 2**0.5
+# A row or column is blank if its range of greys is under this share of the others'.
+_BLANK_SHARE = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,31 +44,41 @@ class Level:
 
 @dataclass(frozen=True, eq=False)
 class Pyramid:
-    """The finest level comes first. `size` is the image's width plus i times its height."""
+    """Of the image within any blank border. `size` is its width plus i times its height.
+
+    The finest level comes first.
+    """
 
     levels: tuple[Level, ...]
+    corner: complex
     size: complex
 
     @classmethod
     def of(cls, grey: Floats, aspect: float = 1.0) -> "Pyramid":
         """`aspect` is a pixel's width over its height."""
+        rows, columns = _within_border(grey)
+        grey, corner = grey[rows, columns], complex(columns.start * aspect, rows.start)
         size = complex(grey.shape[1] * aspect, grey.shape[0])
         finest = size * min(1, _LONGEST_SIDE / max(size.real, size.imag))
         images = [_ranks(_resized(grey, finest))]
         while min(images[-1].shape) > _SHORTEST_SIDE * _LEVEL_RATIO:
             images.append(_resized(images[-1], finest / _LEVEL_RATIO ** len(images)))
         pixels = (complex(size.real / each.shape[1], size.imag / len(each)) for each in images)
-        return cls(tuple(map(Level, images, pixels)), size)
+        return cls(tuple(map(Level, images, pixels, repeat(corner))), corner, size)
 
     @property
     def side(self) -> float:
         """That of a square with the image's area."""
         return float(np.sqrt(self.size.real * self.size.imag))
 
-    def holds(self, places: Points, inset: float = -1.0) -> Bools:
+    @property
+    def middle(self) -> complex:
+        return self.corner + self.size / 2
+
+    def holds(self, places: Points, inset: float) -> Bools:
         """Whether each lies at least this far inside the image's edge."""
         spare = np.array([self.size.real, self.size.imag]) / 2 - inset
-        return np.asarray((np.abs(as_pairs(places - self.size / 2)) <= spare).all(axis=-1))
+        return np.asarray((np.abs(as_pairs(places - self.middle)) <= spare).all(axis=-1))
 
     def around(self, places: Points, margin: int) -> "Pyramid":
         """With each level cut down to these places, and a margin in its own pixels."""
@@ -83,6 +96,17 @@ class Pyramid:
         out = np.empty((2 * half_height + 1, 2 * half_width + 1), np.float32)
         _interpolate(level.grey, np.stack([right - corner, down - corner, corner], axis=1), out)
         return out
+
+
+def _within_border(grey: Floats) -> tuple[slice, ...]:
+    """Padding and a collimator's shadow are not the patient, and their edge is not an outline."""
+    spreads = [np.ptp(grey[:, ::4], axis=1), np.ptp(grey[::4], axis=0)]
+    shown = [np.flatnonzero(each >= _BLANK_SHARE * np.quantile(each, 0.9)) for each in spreads]
+    is_picture = all(len(each) > _SHORTEST_SIDE for each in shown)
+    return tuple(
+        slice(int(each[0]), int(each[-1]) + 1) if is_picture else slice(0, size)
+        for each, size in zip(shown, grey.shape, strict=True)
+    )
 
 
 def _resized(pixels: Array, size: complex) -> Array:

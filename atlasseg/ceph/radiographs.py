@@ -79,10 +79,15 @@ def stated_scale(pixel_mm: float | None) -> Scale:
     return Scale() if pixel_mm is None else Scale(pixel_mm, source="--pixel-mm")
 
 
+def as_text(value: object) -> str:
+    """With a mark for each byte of a file's name that is not UTF-8."""
+    return str(value).encode(errors="surrogateescape").decode(errors="replace")
+
+
 def image_name(file_name: str) -> str:
     """Without an image's suffix. A DICOM file named by its UID has none."""
     stem, dot, suffix = file_name.rpartition(".")
-    return stem if stem and dot + suffix.lower() in _SUFFIXES else file_name
+    return as_text(stem if stem and dot + suffix.lower() in _SUFFIXES else file_name)
 
 
 def find_radiographs(paths: Sequence[Path], progress: Progress = SILENT) -> dict[str, Path]:
@@ -123,6 +128,9 @@ def read_radiograph(path: Path, pixel_mm: float | None = None) -> Radiograph:
     if not np.isfinite(grey).all():
         raise InputError(f"{path}: holds NaN or infinite values. Export it again")
     if not stated.height_mm:
+        if own.height_mm and not PIXEL_MM[0] <= own.height_mm <= PIXEL_MM[1]:
+            notice = f"its {own.source}, {own.height_mm:g} mm, is no pixel size, and is not used"
+            return Radiograph.of(grey, Scale(aspect=own.aspect), (notice,))
         return Radiograph.of(grey, own)
     if not math.isclose(own.aspect, 1, rel_tol=0.01):
         raise InputError(f"{path}: its pixels are not square, so --pixel-mm cannot describe them")
@@ -165,12 +173,10 @@ def _dicom_scale(dataset: Dataset, path: Path) -> Scale:
     for keyword in _SPACINGS:
         sides_mm = np.resize(np.asarray(dataset.get(keyword) or 0, float), 2)
         # Converters write zeros, or 1\1, for a size that they do not know.
-        if sides_mm.any() and not (sides_mm == 1).all():
-            if not ((sides_mm >= PIXEL_MM[0]) & (sides_mm <= PIXEL_MM[1])).all():
-                raise InputError(f"{path}: its {keyword}, {dataset.get(keyword)}, is no pixel size")
+        if (sides_mm > 0).all() and not (sides_mm == 1).all():
             return Scale(float(sides_mm[0]), _aspect(sides_mm[0], sides_mm[1], path), keyword)
     height, width = dataset.get("PixelAspectRatio") or (1, 1)
-    return Scale(aspect=_aspect(height, width, path))
+    return Scale(aspect=_aspect(height, width, path) if height and width else 1.0)
 
 
 def _aspect(height: float, width: float, path: Path) -> float:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from atlasseg import __version__
 from atlasseg.ceph.measurements import Measurement
-from atlasseg.ceph.pose import Points
+from atlasseg.ceph.pose import Points, as_points
 from atlasseg.results import Status
 
 
@@ -16,12 +16,12 @@ class _Record(BaseModel):
 
 
 class Landmark(_Record):
-    """In pixels, from the centre of the top left one. Off the image, the confidence is 0."""
+    """In pixels, from the centre of the top left one. One that was not found has no place."""
 
     name: str
-    x: float
-    y: float
-    confidence: float
+    x: float | None = None
+    y: float | None = None
+    confidence: float = 0.0
 
 
 class Tracing(_Record):
@@ -42,4 +42,7 @@ class Tracing(_Record):
 
     @property
     def pixels(self) -> Points:
-        return np.array([complex(each.x, each.y) for each in self.landmarks])
+        """NaN where a landmark was not found."""
+        return as_points(
+            np.array([(each.x, each.y) for each in self.landmarks], float).reshape(-1, 2)
+        )

@@ -18,12 +18,14 @@ from atlasseg.imaging.arrays import Floats
 
 _CANDIDATES = 3
 _SHRINK = 0.7
-_SEARCH_OVER_DISPLACEMENT = 1.3
 _PLACES_A_SIDE = 17
+# As shares of a stage's displacement. A patch from further off than any in training votes surely,
+# and wrongly.
+_SEARCH_RANGE = 0.9
+_MODE_SIGMA = 0.4
 # Lengths as shares of the mean shape's size, which for the standard landmarks is about 110 mm.
 _DISTINCT = 0.15
 _LEAST_RADIUS = 0.02
-_MODE_SIGMA = 0.01
 _SETTLED = 0.004
 _NEAR = 0.018
 _NEAR_COARSE = 0.032
@@ -99,7 +101,7 @@ def _votes(
 ) -> list[Votes]:
     frame, half = (
         pose.scaled(1 / stage.frame),
-        round(_SEARCH_OVER_DISPLACEMENT * stage.displacement),
+        round(_SEARCH_RANGE * stage.displacement),
     )
     step = max(1, round(2 * half / (_PLACES_A_SIDE - 1)))
     return [
@@ -119,5 +121,5 @@ def _most_voted(
         plausible = pose.to_image(shape.nearest(pose.to_frame(places)))
         pairs = zip(votes, plausible, strict=True)
         places = np.array([each.best_near(place, radius) for each, place in pairs])
-    sigma = _MODE_SIGMA * stage.frame
+    sigma = _MODE_SIGMA * stage.displacement
     return np.array([each.mode_near(p, sigma) for each, p in zip(votes, places, strict=True)])

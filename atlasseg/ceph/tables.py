@@ -11,7 +11,17 @@ MEASUREMENTS, POINTS, SUMMARY = "measurements.csv", "points.csv", "summary.csv"
 
 
 def write_measurements(path: Path, images: Mapping[str, Sequence[Measurement]]) -> None:
-    columns = "image", "measurement", "value", "unit", "class", "meaning", "normal", "definition"
+    columns = (
+        "image",
+        "measurement",
+        "value",
+        "unit",
+        "class",
+        "meaning",
+        "doubt",
+        "normal",
+        "definition",
+    )
     rows = (
         (
             image,
@@ -20,6 +30,7 @@ def write_measurements(path: Path, images: Mapping[str, Sequence[Measurement]]) 
             measure.unit,
             found.class_number,
             found.meaning,
+            found.doubt,
             "{:g} to {:g}".format(*measure.normal),
             measure.definition,
         )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from atlasseg.ceph.layout import NOT_UPRIGHT, why_not_standard
 from atlasseg.ceph.learning import Example, learn
 from atlasseg.ceph.model import Header, Model, Search, is_model, write_model
 from atlasseg.ceph.point_files import matched, read_points
@@ -22,6 +23,7 @@ MIN_IMAGES = 3
 _READING = "Reading radiographs"
 # The skull's size and lean are taken from the landmarks, so they must span some of the image.
 _MIN_SHARE = 0.12
+_BEYOND_EDGE = 0.01
 # A landmark this far from its usual place, as a share of the shape's size, is another landmark.
 _MAX_STRAY = 0.4
 
@@ -105,16 +107,18 @@ def load(
 def _read(name: str, path: Path, pixels: Points, pixel_mm: float | None) -> tuple[Traced, Example]:
     found = read_radiograph(path, pixel_mm)
     pyramid, places = found.pyramid, found.scale.squared(pixels)
-    if not (held := pyramid.holds(places)).all():
+    if not (held := pyramid.holds(places, -_BEYOND_EDGE * pyramid.side)).all():
         raise InputError(
-            f"{path}: landmark {held.argmin() + 1} lies off the image. The points must be x,y in "
-            "this image's pixels, from its top left corner"
+            f"{path}: landmark {held.argmin() + 1} has no place on the image. The points must be "
+            "x,y in this image's pixels, from its top left corner"
         )
     if span(places) < _MIN_SHARE * pyramid.side:
         raise InputError(
             f"{path}: its landmarks span under {_MIN_SHARE:.0%} of it, too little to give the "
             "skull's size and lean. They must be in pixels, and two or more must lie far apart"
         )
+    if why_not_standard(places) == NOT_UPRIGHT:
+        raise InputError(f"{path}: in its points, {NOT_UPRIGHT}")
     traced = Traced(name, path, places, found.scale, pyramid.side, found.digest, found.notices)
     return traced, Example.of(pyramid, places)
 

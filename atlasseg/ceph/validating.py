@@ -14,6 +14,7 @@ from atlasseg.ceph.pose import Points, as_pairs, as_points
 from atlasseg.ceph.radiographs import Radiograph, read_radiograph, stated_scale
 from atlasseg.ceph.report import OUTPUTS, Outcome, Validation, summarised, write_report
 from atlasseg.ceph.search import Fit, search
+from atlasseg.ceph.shape import span
 from atlasseg.ceph.stages import PLAN, Plan
 from atlasseg.ceph.training import MIN_IMAGES, Case, load, paired, trained
 from atlasseg.imaging.cases import joint_digest
@@ -24,6 +25,8 @@ from atlasseg.runtime.progress import SILENT, Progress
 from atlasseg.runtime.version import build
 
 _RECORD = "fits.json"
+# As a share of the shape's size. Two doctors differ by a tenth of this.
+_MAX_DISAGREEMENT = 0.2
 
 
 class _Fold(BaseModel):
@@ -50,7 +53,7 @@ def validate(
     """Write report.html, errors.csv and summary.json. Run again, it does only the missing folds."""
     stated_scale(pixel_mm)
     pairs = paired(images, points, progress)
-    _check_folds(np.arange(len(pairs)) % max(folds, 1), folds)
+    _check_folds(np.arange(len(pairs)) % min(max(folds, 1), len(pairs)), folds)
     second = _observed(observer, pairs, progress) if observer else {}
     with output_folder(out, [images, points], "ceph validate") as output:
         output.check_files(OUTPUTS)
@@ -101,9 +104,14 @@ def _observed(
     second = matched(read_points(path), pairs, progress)
     if not second:
         raise InputError(f"--observer {path}: has no points for any of the images")
-    name, points = next(iter(second.items()))
-    if len(points) != (count := len(pairs[name][1])):
-        raise InputError(f"--observer {path}: has {len(points)} landmarks an image, not {count}")
+    for name, points in second.items():
+        if len(points) != len(first := pairs[name][1]):
+            raise InputError(f"--observer {path}: has {len(points)} landmarks, not {len(first)}")
+        if not np.abs(points - first).mean() < _MAX_DISAGREEMENT * span(first):
+            raise InputError(
+                f"--observer {path}: the points of {name!r} are not all there, or lie far from the "
+                "reference. They must be in the same pixels, and the same order"
+            )
     return second
 
 

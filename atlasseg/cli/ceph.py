@@ -111,6 +111,8 @@ def measure(
         elif not out or len(results) == 1:
             say(each.image)
             _print_measurements(each.measurements)
+    if out and (odd := [r.image for r in results if any(m.doubt for m in r.measurements)]):
+        warn(f"The pixel size does not fit the face in: {', '.join(odd)}")
     if out:
         say(f"Measurements: {out / 'measurements.csv'}")
     raise typer.Exit(SOME_CASE_FAILED * any(each.error for each in results))
@@ -160,7 +162,13 @@ def _print_measurements(measurements: Sequence["Measurement"]) -> None:
     from atlasseg.ceph.measurements import MEASURES
 
     rows = [
-        (m.name, m.shown(found.value), str(found.class_number or ""), found.meaning, m.definition)
+        (
+            m.name,
+            m.shown(found.value),
+            str(found.class_number or ""),
+            "; ".join(filter(None, (found.meaning, found.doubt))),
+            m.definition,
+        )
         for m, found in zip(MEASURES, measurements, strict=False)
     ]
     if rows:

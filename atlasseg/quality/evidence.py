@@ -95,13 +95,13 @@ def _agreement(mask: Mask, vote: Image) -> Profile:
 
 def low_agreement(ballot: Ballot, fused: Mask) -> float:
     """Each atlas is one clinician's view of this organ. A poor score comes from the unusual one."""
-    overlaps, size = [], fused.voxels.sum()
-    for marks in ballot.marks:
+    overlaps, heard = np.zeros((2, len(ballot.marks)))
+    for n, marks in enumerate(ballot.marks):
         within = marks[fused.voxels]
-        if (heard := within[within != ABSTAIN]).size > _MIN_HEARD_SHARE * size:
-            own = marks.sum(where=marks != ABSTAIN, dtype=float)
-            overlaps.append(2 * heard.sum(dtype=float) / (own + FULL * heard.size))
-    return float(np.quantile(overlaps or [0.0], 0.1))
+        heard[n], own = (within != ABSTAIN).sum(), marks.sum(where=marks != ABSTAIN, dtype=float)
+        shared = within.sum(where=within != ABSTAIN, dtype=float)
+        overlaps[n] = 2 * shared / max(own + FULL * heard[n], 1)
+    return float(np.quantile(overlaps[heard >= _MIN_HEARD_SHARE * heard.max()], 0.1))
 
 
 def _similarity(mask: Mask, voters: Sequence[Voter], target: Prepared) -> Profile:
