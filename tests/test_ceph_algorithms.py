@@ -83,7 +83,7 @@ def test_a_spot_is_at_its_place_on_every_level(aspect, pixel):
     assert pyramid.corner == complex(13 * aspect, 21)
     for each in pyramid, pyramid.around(np.array([spot]), 70):
         centre = ndimage.center_of_mass(each.cut(Pose(pixel, spot), 50, 50))
-        assert np.multiply(centre, pixel) == pytest.approx([50 * pixel] * 2, abs=0.1)
+        assert centre == pytest.approx([50, 50], abs=0.06)
 
 
 def test_a_window_a_gamma_and_a_burnt_in_label_change_nothing():

@@ -22,7 +22,7 @@ from atlasseg.reports.pages import render
 
 OUTPUTS = _REPORT, _ERRORS, _SUMMARY = "report.html", "errors.csv", "summary.json"
 MAIN = "Automatic against the reference"
-_CONFIDENCE_EDGES = (0.0, DOUBTFUL, 0.6, 0.8, 1.0)
+_CONFIDENCE_EDGES = (0.0, DOUBTFUL, 0.7, 0.9, 1.0)
 _WORST = 10
 
 

@@ -33,9 +33,9 @@ _NEAR_COARSE = 0.032
 _EDGE = 0.015
 # The paper's early stop: 4 pixels of a frame of 500.
 _GOOD_ENOUGH = 4 / 500
-# Cephalograms match at 0.26 or more, even with a model of 8 images; other pictures at under 0.15.
-_MIN_MATCH, _SURE_MATCH = 0.19, 0.26
-DOUBTFUL = 0.45
+# Cephalograms match at 0.39 or more, even with a model of 8 images; other pictures at under 0.24.
+_MIN_MATCH, _SURE_MATCH = 0.31, 0.45
+DOUBTFUL = 0.5
 
 
 @dataclass(frozen=True, eq=False)
