@@ -13,13 +13,14 @@ from PIL import Image
 from selenium.webdriver.common.by import By
 from support import files_in, rows_of, run
 
-from atlasseg.ceph.locating import NOT_A_SKULL, locate, trace
+from atlasseg.ceph.locating import locate
 from atlasseg.ceph.measuring import measure
 from atlasseg.ceph.model import read_model, write_model
 from atlasseg.ceph.point_files import read_points, write_points
 from atlasseg.ceph.radiographs import Radiograph, Scale
 from atlasseg.ceph.stages import PLAN
 from atlasseg.ceph.synthetic import PIXEL_MM, synthetic_cephalogram, write_synthetic
+from atlasseg.ceph.tracing import NOT_A_SKULL, trace
 from atlasseg.ceph.training import train
 from atlasseg.ceph.validating import assigned, validate
 from atlasseg.runtime.cluster import Compute

@@ -25,7 +25,6 @@ def detect(forest: Forest, frame: int, share: float, pyramid: Pyramid) -> list[P
         reach = max(round(half.real), _STEP), max(round(half.imag), _STEP)
         votes = cast(forest, pyramid, pose.scaled(1 / frame), reach, _STEP)
         places, weights = votes.histogram
-        found.append(
-            (weights.max(), pose.at(complex(votes.frame.to_image(places[weights.argmax()]))))
-        )
+        middle = complex(votes.frame.to_image(places[weights.argmax()]))
+        found.append((weights.max(), pose.at(middle)))
     return [pose for _, pose in sorted(found, key=lambda each: -each[0])]

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import compress
 from pathlib import Path
 from typing import TypeAlias
 
@@ -11,8 +10,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from atlasseg.ceph import tables
-from atlasseg.ceph.layout import LANDMARKS, landmark_names, why_not_standard
-from atlasseg.ceph.measurements import measure_all
+from atlasseg.ceph.layout import why_not_standard
 from atlasseg.ceph.model import Model, read_model
 from atlasseg.ceph.picture import draw_tracing
 from atlasseg.ceph.point_files import write_points
@@ -23,9 +21,9 @@ from atlasseg.ceph.radiographs import (
     read_radiograph,
     stated_scale,
 )
-from atlasseg.ceph.results import Landmark, Tracing
-from atlasseg.ceph.search import DOUBTFUL, search
-from atlasseg.imaging.arrays import Bools
+from atlasseg.ceph.results import Tracing
+from atlasseg.ceph.search import DOUBTFUL
+from atlasseg.ceph.tracing import trace
 from atlasseg.runtime.cluster import Compute, Pending, start_cluster
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output import OutputFolder, output_folder
@@ -34,7 +32,6 @@ from atlasseg.runtime.progress import SILENT, Progress
 # A tracing, and its picture as a PNG file unless it failed.
 _Drawn: TypeAlias = tuple[Tracing, bytes]
 
-NOT_A_SKULL = "it is not a lateral cephalogram like the model's own: upright, with bone bright"
 _STAGE = "Radiographs"
 # For fewer, starting the workers takes longer than the work.
 _WORTH_A_CLUSTER = 16
@@ -65,55 +62,10 @@ def locate(
                 progress.advance(_STAGE)
         finally:
             # Also after Ctrl-C, so that the tables never tell of points that have been replaced.
+            records = filter(None, map(_stored, sorted(out.glob("*.json"))))
             with output.files() as folder:
-                tables.write_tables(
-                    folder, [*filter(None, map(_stored, sorted(out.glob("*.json"))))]
-                )
+                tables.write_tables(folder, list(records))
     return results
-
-
-def trace(model: Model, radiograph: Radiograph, name: str = "", source: str = "") -> Tracing:
-    """The landmarks of one radiograph and, if they are the standard ones, its measurements."""
-    fit, scale = search(model, radiograph.pyramid), radiograph.scale
-    if not fit.is_skull:
-        return _failed(name, source, NOT_A_SKULL, radiograph.digest)
-    names, confidence = landmark_names(model.shape.mean), np.round(fit.confidence, 2)
-    lost, doubtful = confidence == 0, (confidence > 0) & (confidence < DOUBTFUL)
-    # Measured as they are written, so that `measure` finds the same in the file.
-    pixels = np.where(lost, np.nan, np.round(scale.pixels(fit.places), 2))
-    landmarks = (
-        Landmark(name=label, x=p.real, y=p.imag, confidence=share)
-        if share
-        else Landmark(name=label)
-        for label, p, share in zip(names, pixels, confidence, strict=True)
-    )
-    measurements, reasons = [], _listed(names, {"not on the image": lost, "doubtful": doubtful})
-    if names == LANDMARKS:
-        measurements = measure_all(scale.squared(pixels), scale.height_mm, doubtful)
-        # Those of the points are told above, so only a doubt of the pixel size is left to tell.
-        reasons += filter(None, (m.doubt for m in measure_all(fit.places, scale.height_mm)))
-    return Tracing(
-        image=name,
-        source=source,
-        image_digest=radiograph.digest,
-        status="review" if reasons else "ok",
-        reasons=tuple(reasons),
-        notices=radiograph.notices,
-        pixel_mm=scale.sides_mm,
-        pixel_source=scale.source,
-        landmarks=tuple(landmarks),
-        measurements=tuple(measurements),
-    )
-
-
-def _listed(names: Sequence[str], kinds: Mapping[str, Bools]) -> list[str]:
-    return [f"{kind}: {', '.join(compress(names, of))}" for kind, of in kinds.items() if of.any()]
-
-
-def _failed(name: str, source: str, reason: str, digest: str = "") -> Tracing:
-    return Tracing(
-        image=name, source=source, image_digest=digest, status="failed", reasons=(reason,)
-    )
 
 
 def _traced(
@@ -145,7 +97,7 @@ def _read(path: Path, pixel_mm: float | None) -> Radiograph | InputError:
 
 def _drawn(model: Model, radiograph: Radiograph | InputError, name: str, source: str) -> _Drawn:
     if isinstance(radiograph, InputError):
-        return _failed(name, source, as_text(radiograph)), b""
+        return Tracing.failed(name, source, as_text(radiograph)), b""
     found = trace(model, radiograph, name, source)
     if not found.landmarks:
         return found, b""
@@ -167,7 +119,7 @@ def _published(output: OutputFolder, found: Tracing, picture: bytes) -> Tracing:
                 write_points(folder / points, found.pixels)
                 (folder / drawing).write_bytes(picture)
     except InputError as error:
-        return _failed(found.image, found.source, str(error))
+        return Tracing.failed(found.image, found.source, str(error))
     return found
 
 

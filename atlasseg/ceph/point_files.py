@@ -71,7 +71,7 @@ def matched(
 
 def _key(name: str) -> str:
     """A spreadsheet saves the name 001 as 1."""
-    return name.lstrip("0") or "0" if name.isdecimal() else name.casefold()
+    return name.lstrip("0") if name.isdecimal() else name.casefold()
 
 
 def _is_point_file(path: Path) -> bool:

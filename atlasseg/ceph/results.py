@@ -40,6 +40,12 @@ class Tracing(_Record):
     landmarks: tuple[Landmark, ...] = ()
     measurements: tuple[Measurement, ...] = ()
 
+    @classmethod
+    def failed(cls, image: str, source: str, reason: str, digest: str = "") -> "Tracing":
+        return cls(
+            image=image, source=source, image_digest=digest, status="failed", reasons=(reason,)
+        )
+
     @property
     def pixels(self) -> Points:
         """NaN where a landmark was not found."""

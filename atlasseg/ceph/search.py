@@ -99,10 +99,8 @@ def _shares(votes: Sequence[Votes], places: Points, radius: float) -> Floats:
 def _votes(
     forests: Sequence[Forest], stage: Search, pyramid: Pyramid, pose: Pose, places: Points
 ) -> list[Votes]:
-    frame, half = (
-        pose.scaled(1 / stage.frame),
-        round(_SEARCH_RANGE * stage.displacement),
-    )
+    frame = pose.scaled(1 / stage.frame)
+    half = round(_SEARCH_RANGE * stage.displacement)
     step = max(1, round(2 * half / (_PLACES_A_SIDE - 1)))
     return [
         cast(forest, pyramid, frame.at(place), (half, half), step)
@@ -115,9 +113,8 @@ def _most_voted(
 ) -> Points:
     """Each landmark's best vote within a shrinking radius of a plausible shape."""
     widest, least = 1.5 * stage.displacement, _LEAST_RADIUS * stage.frame
-    for radius in np.geomspace(
-        widest, least, 1 + max(0, math.ceil(math.log(least / widest, _SHRINK)))
-    ):
+    rounds = 1 + max(0, math.ceil(math.log(least / widest, _SHRINK)))
+    for radius in np.geomspace(widest, least, rounds):
         plausible = pose.to_image(shape.nearest(pose.to_frame(places)))
         pairs = zip(votes, plausible, strict=True)
         places = np.array([each.best_near(place, radius) for each, place in pairs])

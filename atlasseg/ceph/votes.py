@@ -33,10 +33,9 @@ class Votes:
         pairs = np.rint(as_pairs(self.points)).astype(np.intp)
         first = pairs.min(axis=0)
         width, height = pairs.max(axis=0) - first + 1
-        counts = np.bincount((pairs - first) @ [1, width], self.weights, width * height).astype(
-            float
-        )
-        smooth = ndimage.gaussian_filter(counts.reshape(height, width), _BLUR, mode="constant")
+        counts = np.bincount((pairs - first) @ [1, width], self.weights, width * height)
+        image = counts.reshape(height, width).astype(float)
+        smooth = ndimage.gaussian_filter(image, _BLUR, mode="constant")
         places = np.add.outer(1j * np.arange(height), np.arange(width)) + complex(*first)
         return places.ravel(), smooth.ravel()
 
@@ -67,6 +66,5 @@ def cast(forest: Forest, pyramid: Pyramid, frame: Pose, half: tuple[int, int], s
     shifts, variances = forest.predict(integrals(pyramid.cut(frame, *centre)), places + centre)
     weights = (_SURE_VARIANCE / (variances + _SURE_VARIANCE)) ** 2
     pull = float(abs(shifts[:, len(places) // 2].mean()))
-    return Votes(
-        frame, np.add(shifts, as_points(places)).ravel().astype(np.complex64), weights.ravel(), pull
-    )
+    points = np.add(shifts, as_points(places), dtype=np.complex64)
+    return Votes(frame, points.ravel(), weights.ravel(), pull)
