@@ -1,7 +1,7 @@
 """How many planted errors `check` catches, and how many untouched contours it flags.
 
 It takes the automatic contours from the output of `atlasseg validate` on OpenKBP, fits limits on
-half A, and measures on half B. It also measures `segment`'s own flags there.
+half A, and measures on half B. It measures `segment`'s own flags both ways round.
 """
 
 import argparse
@@ -66,14 +66,21 @@ def flagged(scores: list[Scored], least_agreement: float) -> np.ndarray:
     return np.array(others) | [(s.result.low_agreement or 0) < least_agreement for s in scores]
 
 
-def report_flags(tuning: list[Scored], confirming: list[Scored]) -> None:
+def held_out(tuning: list[Scored], confirming: list[Scored]) -> tuple[np.ndarray, np.ndarray]:
+    """Which are flagged under the limit that the others set, and which are the worst tenth."""
     limits = np.arange(0.3, 0.8, 0.005)
     limit = max(each for each in limits if flagged(tuning, each).mean() <= MAX_FLAGGED)
-    print(f"segment: the limit on agreement is {limit:.3f}")
-    for name, scores in ("where it was set", tuning), ("on the other half", confirming):
-        dice, flags = np.array([each.main.dice for each in scores]), flagged(scores, limit)
-        caught = flags[dice <= np.quantile(dice, 0.1)].mean()
-        print(f"  {name}: {caught:.0%} of the worst tenth, {flags.mean():.1%} of {len(dice)}")
+    print(f"segment: the limit on low agreement is {limit:.3f}")
+    dice = np.array([each.main.dice for each in confirming])
+    return flagged(confirming, limit), dice <= np.quantile(dice, 0.1)
+
+
+def report_flags(first: list[Scored], second: list[Scored]) -> None:
+    ways = {"set on A, on B": held_out(first, second), "set on B, on A": held_out(second, first)}
+    ways["both together"] = np.hstack(list(ways.values()))
+    for way, (flags, worst) in ways.items():
+        caught = f"{flags[worst].sum()} of the worst {worst.sum()}"
+        print(f"segment, {way}: flags {caught}, and {flags.mean():.1%} of {len(flags)}")
 
 
 def main() -> None:
@@ -91,7 +98,6 @@ def main() -> None:
         for half in (first, second)
     ]
     report_flags(*fair)
-    report_flags(*fair[::-1])
     limits = fitted_limits(fair[0]).pipelines["default"]
     random, flags = np.random.default_rng(0), defaultdict(list)
     for case in second:

@@ -26,10 +26,10 @@ _BUILT_IN = {
     "Brainstem": Differences(0.35, 4.0, 0.121, 0.15),
     "SpinalCord": Differences(0.35, 4.0, 0.1, 0.5),
     "Bone_Mandible": Differences(0.35, 4.0, 0.1, 0.15),
-    "Esophagus": Differences(0.713, 7.0, 0.157, 0.499),
-    "Parotid_L": Differences(0.433, 7.0, 0.1, 0.15),
-    "Parotid_R": Differences(0.464, 6.837, 0.1, 0.15),
-    "Larynx": Differences(0.509, 4.0, 0.3, 0.237),
+    "Esophagus": Differences(0.715, 7.0, 0.179, 0.499),
+    "Parotid_L": Differences(0.444, 6.593, 0.1, 0.15),
+    "Parotid_R": Differences(0.477, 6.426, 0.1, 0.15),
+    "Larynx": Differences(0.458, 4.0, 0.3, 0.223),
 }
 _ANY_ORGAN = Differences(0.7, 6.0, 0.3, 0.4)
 

@@ -20,7 +20,7 @@ from atlasseg.results import Finding, OrganResult
 MIN_ATLASES = 3
 OUTSIDE = "it lies outside the scan"
 # Set on half of OpenKBP, to flag under a quarter of its organs; see docs/accuracy.md.
-_MIN_LOW_AGREEMENT = 0.55
+_MIN_LOW_AGREEMENT = 0.54
 _MIN_SIMILARITY = 0.45
 _MAX_VOLUME_RATIO = 1.9
 _MAX_FOLDED_SHARE = 0.001
