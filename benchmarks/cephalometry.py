@@ -53,7 +53,7 @@ def changed(image: Image.Image) -> Iterator[tuple[str, Image.Image, Callable]]:
             image.point(np.rint(255 * np.linspace(0, 1, 256) ** gamma)),
             np.asarray,
         )
-    for gain in 0.5, 1.2:
+    for gain in 0.5, 1.25, 1.5:
         yield f"contrast times {gain}", ImageEnhance.Contrast(image).enhance(gain), np.asarray
 
 

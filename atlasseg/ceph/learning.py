@@ -23,6 +23,8 @@ _BAG_SHARE = 0.7
 _MIN_LEAF = 8
 # The most that a view differs by: in log size and in radians, in aspect, and in log gamma and gain.
 _JITTER, _SKEW, _CONTRAST = 0.12, 0.06, 0.3
+# This share of the views lose up to so much of each end of the grey scale.
+_CLIPPED_SHARE, _MAX_CLIP = 0.3, 0.33
 # In pixels of any level: no view reads further than this from a landmark.
 _VIEW_MARGIN = 110
 
@@ -70,12 +72,20 @@ def _view(
     random: np.random.Generator,
 ) -> tuple[Array, Floats]:
     """Patches round the pose's origin in one jittered view, and the way from each to it."""
-    jitter, skew, contrast, subpixel = as_points(random.uniform(-1, 1, (4, 2)))
+    jitter, skew, subpixel = as_points(random.uniform(-1, 1, (3, 2)))
     frame = pose.scaled(np.exp(_JITTER * jitter) / stage.frame)
     frame = frame.at(complex(frame.to_image(-subpixel / 2)))
     half = stage.displacement + stage.reach + MARGIN
-    gamma, gain = (float(np.exp(_CONTRAST * each)) for each in (contrast.real, contrast.imag))
-    grey = 0.5 + gain * (pyramid.cut(frame, half, half, _SKEW * skew) ** gamma - 0.5)
+    grey = _exposed(pyramid.cut(frame, half, half, _SKEW * skew), random)
     places = random.integers(-stage.displacement, stage.displacement + 1, (patches, 2))
     values = feature_values(features, integrals(grey), places + half)
     return values, as_pairs(subpixel / 2 - as_points(places))
+
+
+def _exposed(grey: Floats, random: np.random.Generator) -> Floats:
+    """As another machine might show it. A narrow window blacks out lips and whites out bone."""
+    if random.random() < _CLIPPED_SHARE:
+        black, white = random.uniform((0, 1 - _MAX_CLIP), (_MAX_CLIP, 1)).tolist()
+        grey = np.clip((grey - black) / (white - black), 0, 1)
+    gamma, gain = np.exp(random.uniform(-_CONTRAST, _CONTRAST, 2)).tolist()
+    return np.asarray(0.5 + gain * (grey**gamma - 0.5))
