@@ -166,6 +166,7 @@ def test_every_form_gives_the_same_points(tmp_path, name, lines):
         ([*LINES[:18], "1000"], "line 19: must be two numbers"),
         ([*LINES[:3], "12,5,700,5", *LINES[4:]], "line 4: must be two numbers"),
         (["#DIV/0!,1048", *LINES[1:]], "line 1: must be two numbers"),
+        (["about 809,991", *LINES[1:]], "line 1: must be two numbers"),
         (["809,1.048"], "thousands mark"),
         (["y,x", *LINES], "x and then y"),
         (["1,465;980"], "thousands mark"),

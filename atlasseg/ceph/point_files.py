@@ -109,8 +109,9 @@ def _listed(path: Path) -> Points:
 
 
 def _is_title(cells: Sequence[str]) -> bool:
-    """Words, unless they are what a program writes for a number that it lacks."""
-    return bool(re.match(r"#|[^\W\d_]", cells[0])) and not _NO_NUMBER.fullmatch(cells[0])
+    """Words, unless they end as a point does or stand for a number that is missing."""
+    is_point = re.search(r"\d [-+]?[\d.,]+$", " ".join(cells)) or _NO_NUMBER.fullmatch(cells[0])
+    return bool(re.match(r"#|[^\W\d_]", cells[0])) and not is_point
 
 
 def _cells(line: str) -> list[str]:
