@@ -22,7 +22,7 @@ from atlasseg.runtime.cluster import Cluster, Compute, start_cluster
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output import OutputFolder, is_intact, output_folder
 from atlasseg.runtime.progress import SILENT, Progress
-from atlasseg.runtime.version import build
+from atlasseg.runtime.version import software
 
 _RECORD = "fits.json"
 # As a share of the shape's size. Two doctors differ by a tenth of this.
@@ -61,7 +61,7 @@ def validate(
             cases = load(cluster, pairs, pixel_mm, progress)
             fold_of = assigned([case.traced.digest for case in cases], folds, seed)
             _check_folds(fold_of, folds)
-            digest = joint_digest(build(), plan, seed, fold_of.tolist(), *map(_digest, cases))
+            digest = joint_digest(software(), plan, seed, fold_of.tolist(), *map(_digest, cases))
             outcomes = {}
             for fold in range(folds):
                 name = f"fold-{fold + 1}"

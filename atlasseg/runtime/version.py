@@ -1,12 +1,19 @@
 """Tells one build from another, even under one version number."""
 
 import hashlib
+import sys
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 
 import atlasseg
 
 _SOURCE = (".py", ".toml", ".html", ".js")
+# Those that decode, compute or write. The others only schedule, lock and talk to the terminal.
+_LIBRARIES = (
+    "contourpy", "jinja2", "llvmlite", "matplotlib", "nibabel", "numba", "numpy", "pillow",
+    "pydantic", "pydicom", "python-gdcm", "scikit-image", "scipy", "shapely", "simpleitk",
+)  # fmt: skip
 
 
 @cache
@@ -17,3 +24,11 @@ def build() -> str:
     for path in sorted(files, key=Path.as_posix):
         digest.update(path.read_text(encoding="utf-8").encode())
     return f"{atlasseg.__version__}+{digest.hexdigest()[:12]}"
+
+
+@cache
+def software() -> str:
+    """The build, with the version of all else that can change a contour, a score or a file."""
+    python = f"Python {sys.version_info.major}.{sys.version_info.minor}"
+    libraries = (f"{name} {metadata.version(name)}" for name in _LIBRARIES)
+    return ", ".join([f"atlasseg {build()}", python, *libraries])

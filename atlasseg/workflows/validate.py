@@ -22,7 +22,7 @@ from atlasseg.runtime.cluster import Pending
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output import OutputFolder, is_intact, output_folder
 from atlasseg.runtime.progress import SILENT, Progress
-from atlasseg.runtime.version import build
+from atlasseg.runtime.version import software
 from atlasseg.workflows.aligning import Alignment, Choice
 from atlasseg.workflows.commissioning import OUTPUTS, RECORD, record_folder, write_commissioning
 from atlasseg.workflows.graph import Graph, Submitter
@@ -127,7 +127,7 @@ class _Validation:
 
     def _digest(self, case: str, recipe: Recipe) -> str:
         library, plan = self.submitter.library, self.submitter.plan
-        return joint_digest(build(), case, library.digest, recipe.model_dump_json(), plan)
+        return joint_digest(software(), case, library.digest, recipe.model_dump_json(), plan)
 
     def _stored(self, case: str, recipe: Recipe) -> CaseScores | None:
         folder = record_folder(self.output, recipe.name)
