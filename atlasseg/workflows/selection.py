@@ -1,11 +1,13 @@
 """Which atlases are registered to a target, and which of them vote on each organ."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
+from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.scans import Prepared
 from atlasseg.imaging.transforms import Deformation
 from atlasseg.imaging.volumes import Mask
@@ -33,6 +35,22 @@ _RARE_ORGAN_SHARE = 1 / 3
 _GROUPWISE_ROUNDS = 2
 
 
+@dataclass(frozen=True)
+class Selection(Choice):
+    """The choice from all the atlases in `organs`, and the `rule` that chooses from any of them."""
+
+    organs: Mapping[str, set[str]]
+    rule: Callable[[_Organs], Choice]
+
+
+@dataclass(frozen=True, eq=False)
+class _Distances:
+    """Between the atlases' shapes round one organ. The last row is the target's."""
+
+    names: Sequence[str]
+    mm: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class _ShapeModel:
     mean: Pending[Prepared]
@@ -49,7 +67,7 @@ class Selector:
 
     def submit(
         self, target: Pending[Prepared], left_out: Collection[str], recipe: Recipe, rank: int
-    ) -> Pending[Choice]:
+    ) -> Pending[Selection]:
         run, settings = self._cluster.run, recipe.selection
         atlases = {n: atlas for n, atlas in self._library.atlases.items() if n not in left_out}
         organs = self._library.fit_organs(left_out)
@@ -58,14 +76,14 @@ class Selector:
                 run(_likeness, target, atlas, recipe.registration.detail_mm, rank=rank)
                 for atlas in atlases.values()
             ]
-            return run(by_likeness, scores, organs, settings.count, rank=rank)
+            return run(_select_alike, scores, organs, settings.count, rank=rank)
         if isinstance(settings, Embedding) and settings.count < len(atlases):
             model = self._model(left_out, recipe.registration)
             found = run(_deformation, model.mean, target, recipe.registration, rank=rank)
             own = run(_shape, model.mean, target, found, rank=rank)
             shapes = [model.shapes[name] for name in atlases]
-            return run(_by_embedding, own, shapes, model.regions, organs, settings, rank=rank)
-        return self._cluster.send(_grouped(list(atlases), organs), rank)
+            return run(_select_embedded, own, shapes, model.regions, organs, settings, rank=rank)
+        return self._cluster.send(_selection(_all, organs), rank)
 
     def _model(self, left_out: Collection[str], settings: RegistrationSettings) -> _ShapeModel:
         """One that owes nothing to the left-out atlases. Two halves serve a whole validation."""
@@ -81,13 +99,21 @@ class Selector:
         run, atlases = self._cluster.run, self._library.atlases
         scans = {name: run(_scan_of, atlas, settings.detail_mm) for name, atlas in atlases.items()}
         group = [scans[name] for name in members]
-        mean = run(_frame, group)
+        mean = run(_frame, group, settings)
         for _ in range(_GROUPWISE_ROUNDS):
             mean = run(_mean, mean, group, [run(_deformation, mean, s, settings) for s in group])
         found = {name: run(_deformation, mean, scan, settings) for name, scan in scans.items()}
         shapes = {name: run(_shape, mean, scans[name], found[name]) for name in atlases}
         regions = run(_regions, mean, [atlases[n] for n in members], [found[n] for n in members])
         return _ShapeModel(mean, regions, shapes)
+
+
+def _selection(rule: Callable[[_Organs], Choice], organs: Mapping[str, set[str]]) -> Selection:
+    return Selection(rule(organs).voters, organs, rule)
+
+
+def _all(organs: _Organs) -> Choice:
+    return _grouped(list(organs), organs)
 
 
 def _grouped(names: Sequence[str], organs: _Organs) -> Choice:
@@ -97,6 +123,15 @@ def _grouped(names: Sequence[str], organs: _Organs) -> Choice:
 
 def _likeness(target: Prepared, atlas: Atlas, detail_mm: float) -> float:
     return likeness(target.windowed, atlas.scans[detail_mm].windowed)
+
+
+def _select_alike(scores: Sequence[float], organs: Mapping[str, set[str]], count: int) -> Selection:
+    named = dict(zip(organs, scores, strict=True))
+    return _selection(partial(_by_named_likeness, named, count), organs)
+
+
+def _by_named_likeness(scores: Mapping[str, float], count: int, organs: _Organs) -> Choice:
+    return by_likeness([scores[name] for name in organs], organs, count)
 
 
 def by_likeness(scores: Sequence[float], organs: _Organs, count: int) -> Choice:
@@ -111,18 +146,28 @@ def _scan_of(atlas: Atlas, detail_mm: float) -> Prepared:
     return atlas.scans[detail_mm]
 
 
-def _frame(group: Sequence[Prepared]) -> Prepared:
-    """The mean starts from a long scan, so that it shows every organ, but not from the longest."""
-    return sorted(group, key=lambda scan: scan.body.length_mm)[3 * len(group) // 4]
+def _frame(group: Sequence[Prepared], settings: RegistrationSettings) -> Prepared:
+    """The mean starts from a long scan, so that it shows every organ, but not from the longest.
+
+    A scan that its neighbours in length do not match is passed over.
+    """
+    by_length, start = sorted(group, key=lambda scan: scan.body.length_mm), 3 * len(group) // 4
+    scans = by_length[start:] + by_length[:start]
+    for n, scan in enumerate(scans):
+        if any(_deformation(scan, other, settings) for other in scans[n + 1 : n + 3]):
+            return scan
+    return scans[0]
 
 
 def _deformation(
     mean: Prepared, scan: Prepared, settings: RegistrationSettings
 ) -> Deformation | None:
+    """None for a poor match, whose shape is chance: it could win a seat, and then never vote."""
     try:
-        return register(mean, scan, settings).deformation
+        found = register(mean, scan, settings)
     except RegistrationError:
         return None
+    return found.deformation if found.similarity >= settings.min_similarity else None
 
 
 def _mean(
@@ -146,23 +191,37 @@ def _shape(mean: Prepared, scan: Prepared, deformation: Deformation | None) -> S
     return shape_of(mean, scan, deformation) if deformation else None
 
 
-def _by_embedding(
+def _select_embedded(
     target: Shape | None,
     shapes: Sequence[Shape | None],
     regions: Mapping[str, Mask],
-    organs: _Organs,
+    organs: Mapping[str, set[str]],
     settings: Embedding,
-) -> Choice:
-    """Where there is no shape to go by, the first atlases serve, and their own tests decide."""
+) -> Selection:
     known = {name: shape for name, shape in zip(organs, shapes, strict=True) if shape}
-    voters = {}
-    for organ, having in _grouped(list(organs), organs).voters.items():
+    distances = {}
+    for organ, having in _all(organs).voters.items():
         names = sorted(having & known.keys())
         if target and names and organ in regions:
-            distances = shape_distances([*(known[n] for n in names), target], regions[organ])
-            order = rank_by_embedding(
-                distances[:-1, :-1], distances[-1, :-1], settings.neighbours, settings.dimensions
-            )
-            names = [names[n] for n in order]
-        voters[organ] = frozenset((names or sorted(having))[: settings.count])
+            found = shape_distances([*(known[name] for name in names), target], regions[organ])
+            distances[organ] = _Distances(names, found)
+    return _selection(partial(_by_embedding, distances, set(known), settings), organs)
+
+
+def _by_embedding(
+    distances: Mapping[str, _Distances], matching: set[str], settings: Embedding, organs: _Organs
+) -> Choice:
+    """Where there is no shape to go by, the first atlases serve, and their own tests decide."""
+    voters = {}
+    for organ, having in _all(organs).voters.items():
+        ranked = _nearest_first(distances[organ], having, settings) if organ in distances else []
+        rest = sorted(having.difference(ranked), key=lambda name: (name not in matching, name))
+        voters[organ] = frozenset([*ranked, *rest][: settings.count])
     return Choice(voters)
+
+
+def _nearest_first(distances: _Distances, among: Collection[str], settings: Embedding) -> list[str]:
+    rows = [n for n, name in enumerate(distances.names) if name in among]
+    between, to_target = distances.mm[rows][:, rows], distances.mm[-1, rows]
+    order = rank_by_embedding(between, to_target, settings.neighbours, settings.dimensions)
+    return [distances.names[rows[n]] for n in order]
