@@ -19,7 +19,8 @@ from atlasseg.registration.mean_shape import (
 from atlasseg.registration.prepare import prepare
 from atlasseg.registration.register import register
 from atlasseg.registration.start import likeness
-from atlasseg.workflows.selection import by_likeness
+from atlasseg.workflows.selection import _select_alike, by_likeness
+from atlasseg.workflows.size_curve import _from_fewer
 
 
 def spiral(turns):
@@ -81,3 +82,16 @@ def test_a_rare_organs_atlases_are_chosen_however_they_rank():
     choice = by_likeness([0.5, 0.9, 0.8, 0.7, 0.6, 0.1], organs, count=3)
     assert choice.voters == {"Brainstem": set("bcdf"), "Lens_L": {"f"}}
     assert "a" not in choice
+
+
+def test_a_smaller_library_is_drawn_from_all_the_atlases_and_the_recipe_selects_within_it():
+    organs = {str(n): {"Brainstem", "Lens_L"} if n < 4 else {"Brainstem"} for n in range(12)}
+    selection = _select_alike(np.arange(12), organs, count=3)
+    drawn = {
+        size: [_from_fewer(selection, size, str(seed)).voters for seed in range(100)]
+        for size in (1, 5, 12)
+    }
+    assert {name for voters in drawn[1] for name in voters["Brainstem"]} == set(organs)
+    assert {len(voters[organ]) for voters in drawn[1] for organ in voters} == {1}
+    assert {len(voters["Brainstem"] - set("0123")) for voters in drawn[5]} <= {1, 2, 3}
+    assert all(voters == selection.voters for voters in drawn[12])

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from atlasseg.anatomy.organs import Organ
 from atlasseg.metrics.differences import Differences
 from atlasseg.quality.validation import Scored
+from atlasseg.recipe import Recipe
 
 LIMITS = "limits.json"
 MIN_CASES = 10
@@ -35,12 +36,13 @@ _ANY_ORGAN = Differences(0.7, 6.0, 0.3, 0.4)
 
 
 class Limits(BaseModel):
-    """For each recipe and organ with enough cases."""
+    """For each recipe and organ with enough cases. `recipes` has the settings under each name."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     format_version: Literal[1] = 1
     pipelines: dict[str, dict[str, Differences]]
+    recipes: dict[str, dict[str, Any]] = {}
 
 
 def limit_for(organ: Organ, own: dict[str, Differences]) -> Differences:
@@ -48,7 +50,7 @@ def limit_for(organ: Organ, own: dict[str, Differences]) -> Differences:
     return replace(limit, missed_bottom_share=_TUBE_BOTTOM_SHARE) if organ.tube else limit
 
 
-def fitted_limits(scores: Sequence[Scored]) -> Limits:
+def fitted_limits(scores: Sequence[Scored], recipes: Sequence[Recipe] = ()) -> Limits:
     found: dict[str, dict[str, list[Differences]]] = {each.pipeline: {} for each in scores}
     for each in scores:
         if each.differences and not each.reference_flaw:
@@ -57,7 +59,8 @@ def fitted_limits(scores: Sequence[Scored]) -> Limits:
         pipelines={
             name: {organ: fit(cases) for organ, cases in organs.items() if len(cases) >= MIN_CASES}
             for name, organs in found.items()
-        }
+        },
+        recipes={recipe.name: recipe.model_dump(mode="json") for recipe in recipes},
     )
 
 

@@ -93,19 +93,29 @@ def contrasts(table: Table) -> Iterator[Contrast]:
             )
 
 
-def dice_by_size(results: Sequence[CaseScores]) -> dict[str, dict[int, float]]:
-    """Each organ's mean Dice against the number of atlases, up to all that voted."""
-    lines: dict[str, dict[int, float]] = {}
-    on_curve = [result for result in results if result.by_size]
-    fair = [each for result in on_curve for each in result.organs if not each.reference_flaw]
-    for organ in sorted({each.organ for each in fair}):
-        full = [each for each in fair if each.organ == organ]
-        most = int(np.median([each.result.atlas_count for each in full]))
-        points: dict[int, list[float]] = {}
-        for result in on_curve:
-            for size, dice in result.by_size.items():
-                if organ in dice and size < most:
-                    points.setdefault(size, []).append(dice[organ])
-        points[most] = [each.main.dice for each in full]
-        lines[organ] = {size: float(np.mean(points[size])) for size in sorted(points)}
-    return lines
+@dataclass(frozen=True)
+class Curve:
+    """An organ's mean Dice by the number of atlases that have it, each over the same cases."""
+
+    cases: int
+    dice: dict[float, float]
+
+
+def dice_by_size(results: Sequence[CaseScores]) -> dict[str, Curve]:
+    """Of each organ that the library has, in the results that were made with fewer atlases too."""
+    lines: dict[str, list[dict[int, float]]] = {}
+    for result in results:
+        for each in result.organs:
+            if each.organ in result.library_sizes and not each.reference_flaw:
+                fewer = {n: d[each.organ] for n, d in result.by_size.items() if each.organ in d}
+                whole = {result.library_sizes[each.organ]: each.main.dice}
+                lines.setdefault(each.organ, []).append(fewer | whole)
+    return {organ: _curve(cases) for organ, cases in sorted(lines.items()) if any(map(max, cases))}
+
+
+def _curve(cases: Sequence[dict[int, float]]) -> Curve:
+    """A patient who is there twice has fewer atlases, so the last point is at their mean number."""
+    shared = sorted(set(cases[0]).intersection(*cases))
+    dice = {float(size): float(np.mean([case[size] for case in cases])) for size in shared}
+    size, last = np.mean([max(case.items()) for case in cases], axis=0)
+    return Curve(len(cases), dice | {float(size): float(last)})

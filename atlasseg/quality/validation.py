@@ -52,7 +52,11 @@ _TRIMMED_COLUMNS = (
 
 
 class CaseScores(_Record):
-    """One case under one recipe. `by_size` gives each organ's Dice with fewer atlases."""
+    """One case under one recipe.
+
+    On the curve against library size, `library_sizes` says how many of its atlases have each organ,
+    and `by_size` gives the organ's Dice with fewer.
+    """
 
     format_version: Literal[1] = 1
     case: str
@@ -60,6 +64,7 @@ class CaseScores(_Record):
     inputs_digest: str
     error: str = ""
     organs: tuple[Scored, ...]
+    library_sizes: dict[str, int] = {}
     by_size: dict[int, dict[str, float]] = {}
 
 

@@ -11,43 +11,55 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#999999")
+# Where a miss is drawn, as a multiple of the chart's worst real value.
+_MISSED = 1.2
 
 
 def box_plots(groups: Mapping[str, Mapping[str, Sequence[float]]], label: str) -> str:
-    """A box for each series within each group. Infinite values are counted above their box."""
+    """A box for each series within each group. Infinite values stand on a line above all others."""
     series = list(dict.fromkeys(name for group in groups.values() for name in group))
-    width = 0.8 / len(series)
+    every = np.concatenate([values for group in groups.values() for values in group.values()])
+    width, worst = 0.8 / len(series), float(every[np.isfinite(every)].max(initial=1))
     with _chart(label, max(6.0, 0.45 * len(groups) * (len(series) + 1))) as (axes, uri):
         for x, group in enumerate(groups.values()):
             for name, values in group.items():
                 n = series.index(name)
-                _box(axes, x - 0.4 + width * (n + 0.5), 0.8 * width, np.array(values), n)
+                place = x - 0.4 + width * (n + 0.5)
+                _box(axes, place, 0.8 * width, np.array(values), n, _MISSED * worst)
+        if np.isinf(every).any():
+            _mark_missed(axes, worst)
         axes.set_xticks(range(len(groups)), list(groups), rotation=20, ha="right")
         handles = [Patch(color=_colour(n)) for n in range(len(series))]
         axes.legend(handles, series, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return uri[0]
 
 
-def _box(axes: Axes, x: float, width: float, values: np.ndarray, series: int) -> None:
-    finite = values[np.isfinite(values)]
-    missed = len(values) - len(finite)
-    # A miss still pulls the box up: it stands in just above the worst real value.
-    shown = np.append(finite, np.full(missed, 1.1 * finite.max(initial=1)))
+def _box(
+    axes: Axes, x: float, width: float, values: np.ndarray, series: int, missed_at: float
+) -> None:
     style: dict[str, Any] = {
         "boxprops": {"facecolor": _colour(series)},
         "medianprops": {"color": "black"},
         "flierprops": {"markersize": 3},
     }
+    shown = np.minimum(values, missed_at)
     axes.boxplot(shown, positions=[x], widths=width, patch_artist=True, manage_ticks=False, **style)
-    if missed:
-        axes.text(
-            x, 1, f"{missed} missed", transform=axes.get_xaxis_transform(), rotation=90, va="top"
-        )
+    if missed := np.count_nonzero(np.isinf(values)):
+        axes.annotate(str(missed), (x, missed_at), (0, 4), textcoords="offset points", ha="center")
 
 
-def curves(lines: Mapping[str, Mapping[int, float]], x_label: str, label: str) -> str:
+def _mark_missed(axes: Axes, worst: float) -> None:
+    """The scale stops at the worst real value, so that a miss cannot be read as a distance."""
+    ticks = [tick for tick in MaxNLocator(6).tick_values(0, worst) if 0 <= tick <= worst]
+    axes.set_yticks([*ticks, _MISSED * worst], [*(f"{tick:g}" for tick in ticks), "missed"])
+    axes.set_ylim(0, 1.1 * _MISSED * worst)
+    axes.axhline(_MISSED * worst, color="#b91c1c", linestyle=":", linewidth=1)
+
+
+def curves(lines: Mapping[str, Mapping[float, float]], x_label: str, label: str) -> str:
     with _chart(label, 7.0) as (axes, uri):
         handles = [
             axes.plot(
@@ -59,6 +71,8 @@ def curves(lines: Mapping[str, Mapping[int, float]], x_label: str, label: str) -
             for n, line in enumerate(lines.values())
         ]
         axes.set_xlabel(x_label)
+        axes.set_xlim(left=0)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.legend(handles, list(lines), frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return uri[0]
 

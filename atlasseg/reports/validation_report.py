@@ -1,8 +1,10 @@
 """The commissioning report of a leave-one-out validation."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from atlasseg.imaging.volumes import Image, Mask
+from atlasseg.quality.references import Uncounted
 from atlasseg.quality.summaries import WHOLE, column, contrasts, dice_by_size, summaries, tabulated
 from atlasseg.quality.validation import CaseScores, Scored
 from atlasseg.recipe import Recipe
@@ -12,6 +14,17 @@ from atlasseg.reports.pictures import VIEWS, Overlay, Picture, around, middle_in
 
 _WORST_COUNT = 10
 _PLOTTED = {"dice": "Dice", "hausdorff_mm": "Hausdorff distance, mm", "hd95_mm": "HD95, mm"}
+
+
+@dataclass(frozen=True)
+class Material:
+    """What a validation had to work with. `unused` and `notices` are by the case's name."""
+
+    atlas_count: int
+    library_digest: str
+    unused: Mapping[str, str]
+    uncounted: Uncounted
+    notices: Sequence[tuple[str, str]]
 
 
 def worst_of(scores: Sequence[Scored], pipeline: str) -> list[Scored]:
@@ -32,9 +45,8 @@ def validation_report(
     results: Sequence[CaseScores],
     recipes: Sequence[Recipe],
     worst: Sequence[tuple[Scored, Sequence[Picture]]],
-    atlas_count: int,
-    library_digest: str,
-    unused: Mapping[str, str],
+    material: Material,
+    software: str,
 ) -> str:
     table, first = tabulated(results), [r for r in results if r.pipeline == recipes[0].name]
     plotted = {organ: scores for organ, scores in table.items() if not organ.endswith(WHOLE)}
@@ -45,20 +57,20 @@ def validation_report(
         for key, label in _PLOTTED.items()
         if plotted
     }
-    lines = dice_by_size(first)
+    by_size = dice_by_size(first)
+    lines = {organ: curve.dice for organ, curve in by_size.items()}
     return render(
         "validation.html",
         recipes=recipes,
         case_count=len(first),
-        atlas_count=atlas_count,
-        library_digest=library_digest,
+        material=material,
+        software=software,
         summaries=summaries(table),
         contrasts=list(contrasts(table)),
         plots=plots,
-        curve=curves(lines, "Atlases that vote", "Mean Dice") if lines else "",
-        curve_cases=sum(bool(result.by_size) for result in first),
+        curve=curves(lines, "Atlases that have the organ", "Mean Dice") if lines else "",
+        by_size=by_size,
         worst=worst,
         failures=[result for result in results if result.error],
         flawed=[each for result in first for each in result.organs if each.reference_flaw],
-        unused=unused,
     )

@@ -13,16 +13,17 @@ from atlasseg.imaging.cases import Fingerprint, volume_digest
 from atlasseg.imaging.resample import with_unions
 from atlasseg.imaging.scans import Prepared
 from atlasseg.metrics.differences import Differences
-from atlasseg.quality.limits import LIMITS, Limits, limit_for
+from atlasseg.quality.limits import limit_for
 from atlasseg.quality.second_opinion import second_opinion
 from atlasseg.quality.verdicts import Contoured, failed
 from atlasseg.results import CaseResult, Command
-from atlasseg.runtime.errors import InputError, reading
+from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.progress import SILENT, Progress
 from atlasseg.workflows.batch import OnResult, run_batch
 from atlasseg.workflows.graph import Outcome
 from atlasseg.workflows.jobs import Job, Judged
 from atlasseg.workflows.options import Options
+from atlasseg.workflows.site_limits import read_site_limits
 
 
 def check(
@@ -36,20 +37,11 @@ def check(
 ) -> list[CaseResult]:
     """As `segment`, but each status is of the case's own contour. `limits` is from `validate`."""
     options = options or Options()
-    own = _read_limits(limits, options.recipe.name) if limits else {}
+    own = read_site_limits(limits, options.recipe, progress) if limits else {}
     if limits:
         organs = ", ".join(own) or "no organ, since none had enough cases"
         progress.notice(f"The site's limits hold for {organs}; the built-in ones for the rest")
     return run_batch(_Check(options, own), cases, atlases, out, progress, on_result)
-
-
-def _read_limits(folder: Path, pipeline: str) -> dict[str, Differences]:
-    path = folder / LIMITS
-    with reading(path, "--limits takes the folder that `atlasseg validate` wrote"):
-        found = Limits.model_validate_json(path.read_text(encoding="utf-8-sig")).pipelines
-    if pipeline not in found:
-        raise InputError(f"{path}: has limits for {', '.join(found)}, but the recipe is {pipeline}")
-    return found[pipeline]
 
 
 @dataclass(frozen=True)

@@ -2,63 +2,68 @@
 
 from collections.abc import Sequence
 
+from atlasseg.anatomy.organs import Organ
 from atlasseg.formats.cases import read_case
 from atlasseg.formats.image_files import read_mask
 from atlasseg.formats.sources import Source
 from atlasseg.formats.tables import write_csv
 from atlasseg.imaging.resample import union
 from atlasseg.quality.limits import LIMITS, fitted_limits
+from atlasseg.quality.references import uncounted
 from atlasseg.quality.validation import CaseScores, Scored
-from atlasseg.recipe import Recipe
 from atlasseg.reports.pictures import Picture
-from atlasseg.reports.validation_report import pictures_of, validation_report, worst_of
-from atlasseg.runtime.output import OutputFolder
+from atlasseg.reports.validation_report import Material, pictures_of, validation_report, worst_of
 from atlasseg.workflows.library import Library
 from atlasseg.workflows.options import Options
-
-OUTPUTS = ("scores.csv", "report.html", LIMITS)
-RECORD = "scores.json"
-
-
-def record_folder(output: OutputFolder, pipeline: str) -> OutputFolder:
-    """Where each case's scores and masks are kept as soon as they are done."""
-    return OutputFolder(output.path / "cases" / pipeline)
+from atlasseg.workflows.records import CONTENTS, REPORT, SCORES, Record
 
 
 def write_commissioning(
-    output: OutputFolder,
+    record: Record,
     results: Sequence[CaseScores],
-    recipes: Sequence[Recipe],
+    wanted: Sequence[Organ],
     library: Library,
     sources: Sequence[Source],
     options: Options,
 ) -> None:
+    """Write the report, the table and the limits of all the results."""
     scores = [each for result in results for each in result.organs]
     rows, paths = [each.row() for each in scores], {source.name: source for source in sources}
     worst = [
-        (each, _pictures(each, paths[each.case], library, output, options))
-        for each in worst_of(scores, recipes[0].name)
+        (each, _pictures(each, paths[each.case], library, record, options))
+        for each in worst_of(scores, record.recipes[0].name)
     ]
-    unused = {name: entry.fault for name, entry in library.entries.items() if entry.fault}
-    report = validation_report(
-        results, recipes, worst, len(library.atlases), library.digest, unused
+    contents = record.contents({result.case for result in results})
+    material = _material(library, contents.cases, wanted)
+    report = validation_report(results, record.recipes, worst, material, record.software)
+    limits = fitted_limits(scores, record.recipes)
+    with record.output.files() as folder:
+        write_csv(folder / SCORES, list(rows[0]), rows)
+        (folder / REPORT).write_text(report, encoding="utf-8")
+        (folder / LIMITS).write_text(limits.model_dump_json(indent=2), encoding="utf-8")
+        (folder / CONTENTS).write_text(contents.model_dump_json(indent=2), encoding="utf-8")
+
+
+def _material(library: Library, cases: Sequence[str], wanted: Sequence[Organ]) -> Material:
+    entries = [each for each in library.entries.values() if each.name in cases or each.fault]
+    doubts = [(e.name, str(n)) for e in entries for n in e.namings if n.doubtful and n.organ]
+    return Material(
+        atlas_count=len(library.atlases),
+        library_digest=library.digest,
+        unused={each.name: each.fault for each in entries if each.fault},
+        uncounted=uncounted({each.name: each.namings for each in entries}, wanted),
+        notices=sorted([*doubts, *((e.name, notice) for e in entries for notice in e.notices)]),
     )
-    with output.files() as folder:
-        write_csv(folder / "scores.csv", list(rows[0]), rows)
-        (folder / "report.html").write_text(report, encoding="utf-8")
-        (folder / LIMITS).write_text(
-            fitted_limits(scores).model_dump_json(indent=2), encoding="utf-8"
-        )
 
 
 def _pictures(
-    scored: Scored, source: Source, library: Library, output: OutputFolder, options: Options
+    scored: Scored, source: Source, library: Library, record: Record, options: Options
 ) -> list[Picture]:
     """The scan is read again, since the workers keep only a coarse copy."""
-    organ = options.site.dictionary[scored.organ]
-    namings = library.entries[source.name].namings
-    names = {naming.name for naming in namings if naming.organ in (organ.parts or [organ.name])}
-    path = record_folder(output, scored.pipeline).path / scored.case / f"{organ.name}.nii.gz"
+    organ, entry = options.site.dictionary[scored.organ], library.entries[source.name]
+    drawn = [organ.name] if organ.name in entry.measures else organ.parts
+    names = {naming.name for naming in entry.namings if naming.organ in drawn}
+    path = record.folder(scored.pipeline).path / scored.case / f"{organ.name}.nii.gz"
     case = read_case(source, options.choices, names.__contains__, by_reference=True)
     reference = union([structure.mask for structure in case.structures if structure.mask])
     return pictures_of(case.ct, read_mask(path) if path.exists() else None, reference)

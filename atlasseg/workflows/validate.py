@@ -1,12 +1,9 @@
 """Leave-one-out validation: each patient of a library is contoured from all the others."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
-from pydantic import ValidationError
 
 from atlasseg.formats.cases import check_choices
 from atlasseg.formats.image_files import write_nifti
@@ -20,18 +17,18 @@ from atlasseg.quality.verdicts import Contoured, failed
 from atlasseg.recipe import Recipe
 from atlasseg.runtime.cluster import Pending
 from atlasseg.runtime.errors import InputError
-from atlasseg.runtime.output import OutputFolder, is_intact, output_folder
+from atlasseg.runtime.output import output_folder
 from atlasseg.runtime.progress import SILENT, Progress
 from atlasseg.runtime.version import software
-from atlasseg.workflows.aligning import Alignment, Choice
-from atlasseg.workflows.commissioning import OUTPUTS, RECORD, record_folder, write_commissioning
-from atlasseg.workflows.graph import Graph, Submitter
+from atlasseg.workflows.commissioning import write_commissioning
+from atlasseg.workflows.graph import Graph, Outcome, Submitter
 from atlasseg.workflows.library import Atlas, Library
 from atlasseg.workflows.options import Options
+from atlasseg.workflows.records import CASE_SCORES, OUTPUTS, Record
 from atlasseg.workflows.session import open_session
+from atlasseg.workflows.size_curve import library_sizes, smaller_graphs
 
 _STAGE = "Patients"
-_CURVE_SIZES = (1, 3, 5, 10, 20, 40)
 _CURVE_CASES = 20
 
 
@@ -45,7 +42,8 @@ def validate(
 ) -> list[CaseScores]:
     """Write scores.csv, report.html and limits.json. Run again, it does only what is missing.
 
-    With no `recipes`, that of `options`. With no `targets`, every atlas.
+    With no `recipes`, that of `options`. With no `targets`, every atlas. An earlier record in
+    `out` that this run would change is first put aside whole.
     """
     options = options or Options()
     recipes = list(dict.fromkeys(recipes or [options.recipe]))
@@ -58,20 +56,21 @@ def validate(
     with output_folder(out, [library_path], "validate") as output:
         output.check_files(OUTPUTS)
         with open_session(sources, recipes, options, progress) as submitter:
-            library = submitter.library
+            library, plan = submitter.library, submitter.plan
             _check_patients(library, targets, progress)
             names = [name for name in library.atlases if name in targets or not targets]
-            validation = _Validation(submitter, recipes, output, progress)
-            results = list(validation.run(names))
-            earlier = validation.finished([name for name in library.atlases if name not in names])
-        if earlier:
+            others = [name for name in library.atlases if name not in names]
+            record = Record(output, software(), library.digest, joint_digest(plan), recipes)
+            record.make_way(names, others, progress)
+            results = list(_Validation(submitter, record, progress).run(names))
+        if earlier := record.finished(others):
             progress.notice(
                 f"The report also has {len(earlier) // len(recipes)} cases of earlier runs"
             )
         results += earlier
         if not any(result.organs for result in results):
             raise InputError("no target has a contour of the organs asked for")
-        write_commissioning(output, results, recipes, library, sources, options)
+        write_commissioning(record, results, plan.wanted, library, sources, options)
     return results
 
 
@@ -99,14 +98,13 @@ class _Running:
     truth: Pending[Mapping[str, Mask]]
     done: list[CaseScores]
     graphs: list[Graph]
-    by_size: dict[int, dict[str, Pending[Contoured]]]
+    smaller: dict[int, Graph] | None
 
 
 @dataclass(frozen=True, eq=False)
 class _Validation:
     submitter: Submitter
-    recipes: Sequence[Recipe]
-    output: OutputFolder
+    record: Record
     progress: Progress
 
     def run(self, names: Sequence[str]) -> Iterator[CaseScores]:
@@ -120,82 +118,83 @@ class _Validation:
         while queue:
             yield from self._finish(queue.popleft())
 
-    def finished(self, names: Sequence[str]) -> list[CaseScores]:
-        """Of these cases, those that earlier runs did under every recipe."""
-        stored = ([self._stored(name, recipe) for recipe in self.recipes] for name in names)
-        return [each for case in stored if all(case) for each in case if each]
-
-    def _digest(self, case: str, recipe: Recipe) -> str:
-        library, plan = self.submitter.library, self.submitter.plan
-        return joint_digest(software(), case, library.digest, recipe.model_dump_json(), plan)
-
-    def _stored(self, case: str, recipe: Recipe) -> CaseScores | None:
-        folder = record_folder(self.output, recipe.name)
-        try:
-            stored = CaseScores.model_validate_json((folder.path / case / RECORD).read_bytes())
-        except (OSError, ValidationError):
-            return None
-        intact = is_intact(folder.path / case)
-        return stored if intact and stored.inputs_digest == self._digest(case, recipe) else None
-
     def _start(self, case: str, rank: int, on_curve: bool) -> _Running:
-        library, run = self.submitter.library, self.submitter.cluster.run
-        stored = [self._stored(case, recipe) for recipe in self.recipes]
-        if on_curve and stored[0] and not stored[0].by_size:
+        library, run, recipes = (
+            self.submitter.library,
+            self.submitter.cluster.run,
+            self.record.recipes,
+        )
+        stored = [self.record.stored(case, recipe) for recipe in recipes]
+        if on_curve and stored[0] and not stored[0].library_sizes:
             stored[0] = None
-        missing = [recipe for recipe, done in zip(self.recipes, stored, strict=True) if not done]
+        missing = [recipe for recipe, done in zip(recipes, stored, strict=True) if not done]
         [patient] = (group for group in library.patients if case in group)
         left_out = dict.fromkeys(patient, "it is the same patient")
         atlas = library.atlases[case]
         graphs = self.submitter.submit(run(_scans_of, atlas, rank=rank), left_out, missing, rank)
-        by_size = {}
+        smaller = None
         if on_curve and not stored[0]:
-            fusing = graphs[0].fusing
-            for size in (s for s in _CURVE_SIZES if s <= len(library.atlases) - len(patient)):
-                fewer = run(_fewer, fusing.choice, fusing.alignments, size, case, rank=rank)
-                by_size[size] = self.submitter.contours(
-                    replace(fusing, choice=fewer), left_out, rank
-                )
+            smaller = smaller_graphs(self.submitter, graphs[0], case, rank)
         truth = run(_masks_of, atlas, rank=rank)
-        return _Running(case, truth, list(filter(None, stored)), graphs, by_size)
+        return _Running(case, truth, list(filter(None, stored)), graphs, smaller)
 
     def _finish(self, running: _Running) -> list[CaseScores]:
         results = {result.pipeline: result for result in running.done}
         for graph in running.graphs:
-            results[graph.fusing.recipe.name] = self._record(running, graph)
+            results[graph.fusing.recipe.name] = self._score(running, graph)
         self.progress.advance(_STAGE)
-        return [results[recipe.name] for recipe in self.recipes]
+        return [results[recipe.name] for recipe in self.record.recipes]
 
-    def _record(self, running: _Running, graph: Graph) -> CaseScores:
+    def _score(self, running: _Running, graph: Graph) -> CaseScores:
         case, recipe, wanted = running.case, graph.fusing.recipe, self.submitter.plan.wanted
         truth = with_unions(running.truth.result(), {o.name: o.parts for o in wanted})
-        flaws = {f.organ: f.detail for f in graph.library.flaws() if f.left_out and f.atlas == case}
-        outcome = graph.collect()
-        organs = outcome.organs or [failed(organ, outcome.error) for organ in wanted]
-        organs = [each for each in organs if each.organ.name in truth]
-        fair = [each.organ.name for each in organs if each.organ.name not in flaws]
-        by_size = running.by_size if recipe is self.recipes[0] else {}
+        flaws, outcome = self._reference_flaws(case), graph.collect()
+        organs = self._with_reference(outcome, truth)
+        sizes, by_size = {}, {}
+        if running.smaller is not None and recipe is self.record.recipes[0]:
+            sizes = library_sizes(graph)
+            for size, smaller in running.smaller.items():
+                by_size[size] = {
+                    each.organ.name: main_dice(each, truth[each.organ.name])
+                    for each in self._with_reference(smaller.collect(), truth)
+                    if size < sizes[each.organ.name]
+                }
         result = CaseScores(
             case=case,
             pipeline=recipe.name,
-            inputs_digest=self._digest(case, recipe),
+            inputs_digest=self.record.digest(case, recipe),
             error=outcome.error,
             organs=tuple(
                 scored(each, truth[name], case, recipe.name, flaws.get(name, ""))
                 for each in organs
                 for name in [each.organ.name]
             ),
-            by_size={
-                size: {n: main_dice(fused[n].result(), truth[n]) for n in fair if n in fused}
-                for size, fused in by_size.items()
-            },
+            library_sizes=sizes,
+            by_size=by_size,
         )
-        with record_folder(self.output, recipe.name).folder(case) as folder:
-            (folder / RECORD).write_text(result.model_dump_json(), encoding="utf-8")
+        with self.record.folder(recipe.name).folder(case) as folder:
+            (folder / CASE_SCORES).write_text(result.model_dump_json(), encoding="utf-8")
             for each in organs:
                 if each.mask:
                     write_nifti(each.mask, folder / f"{each.organ.name}.nii.gz")
         return result
+
+    def _with_reference(self, outcome: Outcome, references: Collection[str]) -> list[Contoured]:
+        """A case that got no contours has missed each of its organs."""
+        wanted = self.submitter.plan.wanted
+        organs = outcome.organs or [failed(organ, outcome.error) for organ in wanted]
+        return [each for each in organs if each.organ.name in references]
+
+    def _reference_flaws(self, case: str) -> dict[str, str]:
+        """By organ. A union that is made of a plainly wrong part is wrong too."""
+        library = self.submitter.library
+        flaws = {f.organ: f.detail for f in library.flaws() if f.left_out and f.atlas == case}
+        return flaws | {
+            union.name: f"{part}: {flaws[part]}"
+            for union in self.submitter.plan.wanted
+            for part in union.parts
+            if part in flaws and union.name not in library.entries[case].measures
+        }
 
 
 def _scans_of(atlas: Atlas) -> Mapping[float, Prepared]:
@@ -204,13 +203,3 @@ def _scans_of(atlas: Atlas) -> Mapping[float, Prepared]:
 
 def _masks_of(atlas: Atlas) -> Mapping[str, Mask]:
     return atlas.masks
-
-
-def _fewer(choice: Choice, alignments: Sequence[Alignment], size: int, seed: str) -> Choice:
-    """The first `size` voters of each organ, in a random order that depends on the seed alone."""
-    usable = [alignment.atlas for alignment in alignments if not alignment.fault]
-    order = np.random.default_rng(int(joint_digest(seed)[:8], 16)).permutation(len(usable))
-    names = [usable[n] for n in order]
-    return Choice(
-        {o: frozenset([n for n in names if n in v][:size]) for o, v in choice.voters.items()}
-    )

@@ -1,0 +1,186 @@
+"""A validation's folder as a record: a later run adds to it, or first puts it aside whole."""
+
+import shutil
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from atlasseg.imaging.cases import joint_digest
+from atlasseg.quality.limits import LIMITS
+from atlasseg.quality.validation import CaseScores
+from atlasseg.recipe import Recipe
+from atlasseg.runtime.errors import AtlassegError
+from atlasseg.runtime.output import OutputFolder, is_intact
+from atlasseg.runtime.progress import Progress
+
+OUTPUTS = SCORES, REPORT, CONTENTS, _ = "scores.csv", "report.html", "record.json", LIMITS
+CASE_SCORES = "scores.json"
+_CASES, _EARLIER = "cases", "earlier"
+_DISCARDED = ".atlasseg-discarded"
+# It keeps other commands from writing their own report.html over a record that was put aside.
+_OWNER = ".atlasseg-command"
+
+
+class Contents(BaseModel):
+    """What a finished record's report was made from."""
+
+    model_config = ConfigDict(frozen=True)
+
+    format_version: Literal[1] = 1
+    software: str
+    library_digest: str
+    organs_digest: str
+    recipes: tuple[dict[str, Any], ...]
+    cases: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """The record that one run writes to, and all that decides its scores."""
+
+    output: OutputFolder
+    software: str
+    library_digest: str
+    organs_digest: str
+    recipes: Sequence[Recipe]
+
+    def contents(self, cases: Collection[str]) -> Contents:
+        """What record.json says once these cases are reported."""
+        return Contents(
+            software=self.software,
+            library_digest=self.library_digest,
+            organs_digest=self.organs_digest,
+            recipes=tuple(recipe.model_dump(mode="json") for recipe in self.recipes),
+            cases=tuple(sorted(cases)),
+        )
+
+    def digest(self, case: str, recipe: Recipe) -> str:
+        """Of all that decides one case's scores."""
+        inputs = self.software, self.library_digest, self.organs_digest
+        return joint_digest(*inputs, case, recipe.model_dump_json())
+
+    def folder(self, pipeline: str) -> OutputFolder:
+        """Where each case's scores and masks are kept as soon as they are done."""
+        return OutputFolder(self.output.path / _CASES / pipeline)
+
+    def stored(self, case: str, recipe: Recipe) -> CaseScores | None:
+        """What an earlier run found from these very inputs."""
+        return self._reusable(self.folder(recipe.name).path / case, recipe)
+
+    def finished(self, cases: Collection[str]) -> list[CaseScores]:
+        """Of these cases, those that earlier runs did under every recipe."""
+        stored = ([self.stored(case, recipe) for recipe in self.recipes] for case in cases)
+        return [each for case in stored if all(case) for each in case if each]
+
+    def make_way(self, targets: Collection[str], others: Collection[str], say: Progress) -> None:
+        """Put the folder's record aside if this run would change or drop any of it.
+
+        Cases that are still valid are copied back, so that none is computed twice.
+        """
+        reported = {*targets, *(each.case for each in self.finished(others))}
+        try:
+            if conflict := self._conflict(self.contents(reported)):
+                say.notice(f"{conflict}, so the earlier record is now in {self._copy_aside()}")
+                self._clear()
+            for earlier in sorted(self.output.path.glob(f"{_EARLIER}/[!.]*"), reverse=True):
+                self._take_back(earlier, [*targets, *others])
+        except OSError as error:
+            raise AtlassegError(
+                f"{self.output.path}: its earlier record cannot be put aside ({error}). "
+                "Choose another --out"
+            ) from error
+
+    def _reusable(self, folder: Path, recipe: Recipe) -> CaseScores | None:
+        stored = _read_scores(folder / CASE_SCORES)
+        if stored and stored.inputs_digest == self.digest(folder.name, recipe):
+            return stored if is_intact(folder) else None
+        return None
+
+    def _conflict(self, later: Contents) -> str:
+        """Why this run cannot simply add to what the folder holds."""
+        path = self.output.path
+        if any((path / name).exists() for name in OUTPUTS):
+            try:
+                earlier = Contents.model_validate_json((path / CONTENTS).read_bytes())
+            except (FileNotFoundError, ValidationError):
+                return "The folder's report is from other software, or does not say what made it"
+            if change := next(_changes(earlier, later), ""):
+                return change
+        # A run that was cut off leaves cases, and no report of them.
+        for file in path.glob(f"{_CASES}/*/*/{CASE_SCORES}"):
+            digests = [self.digest(file.parent.name, recipe) for recipe in self.recipes]
+            if (stored := _read_scores(file)) and stored.inputs_digest not in digests:
+                return "The folder has cases from another library, recipe, site or software"
+        return ""
+
+    def _copy_aside(self) -> Path:
+        """The copy appears in one step before anything goes, so one of the two is always whole."""
+        path, files = self.output.path, _files_of(self.output.path)
+        shelf = OutputFolder(path / _EARLIER)
+        for earlier in sorted(shelf.path.glob("[!.]*")):
+            if all(_is_copy(earlier / file, path / file) for file in files):
+                return earlier
+        written = datetime.fromtimestamp(max((path / file).stat().st_mtime for file in files))
+        names = (f"{written:%Y-%m-%d}_{n}" for n in count(1))
+        name = next(name for name in names if not (shelf.path / name).exists())
+        with shelf.folder(name) as copy:
+            for file in *files, Path(_OWNER):
+                (copy / file).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(path / file, copy / file)
+        return shelf.path / name
+
+    def _clear(self) -> None:
+        with self.output.files(replacing=OUTPUTS.__contains__):
+            pass
+        # Half a case would block its own replacement, so all go out of sight in one step.
+        cases, discarded = self.output.path / _CASES, self.output.path / _DISCARDED
+        shutil.rmtree(discarded, ignore_errors=True)
+        if cases.exists():
+            cases.rename(discarded)
+        shutil.rmtree(discarded, ignore_errors=True)
+
+    def _take_back(self, earlier: Path, cases: Sequence[str]) -> None:
+        for recipe in self.recipes:
+            here = self.folder(recipe.name)
+            for case in cases:
+                source = earlier / _CASES / recipe.name / case
+                if not (here.path / case).exists() and self._reusable(source, recipe):
+                    with here.folder(case) as copy:
+                        shutil.copytree(source, copy, dirs_exist_ok=True)
+
+
+def _changes(earlier: Contents, later: Contents) -> Iterator[str]:
+    if earlier.software != later.software:
+        yield "The software has changed"
+    if earlier.library_digest != later.library_digest:
+        yield "The library has changed"
+    if earlier.organs_digest != later.organs_digest:
+        yield "The organs or the site file have changed"
+    for recipe in earlier.recipes:
+        if recipe not in later.recipes:
+            yield f"The recipe {recipe['name']} has changed or is not in this run"
+    if earlier.recipes[:1] != later.recipes[:1]:
+        yield "The report's pictures and curve are of the first recipe, which is now another"
+    if dropped := set(earlier.cases) - set(later.cases):
+        yield f"This run's report would lack {min(dropped)}"
+
+
+def _read_scores(path: Path) -> CaseScores | None:
+    try:
+        return CaseScores.model_validate_json(path.read_bytes())
+    except (OSError, ValidationError):
+        return None
+
+
+def _files_of(record: Path) -> list[Path]:
+    paths = [*(record / name for name in OUTPUTS), *(record / _CASES).rglob("*")]
+    return [path.relative_to(record) for path in paths if path.is_file()]
+
+
+def _is_copy(copy: Path, original: Path) -> bool:
+    return copy.is_file() and copy.read_bytes() == original.read_bytes()

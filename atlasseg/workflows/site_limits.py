@@ -1,0 +1,66 @@
+"""Finds, in the output of `validate`, the limits that were set with a recipe's settings."""
+
+import html
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from atlasseg.metrics.differences import Differences
+from atlasseg.quality.limits import LIMITS, Limits
+from atlasseg.recipe import Recipe
+from atlasseg.runtime.errors import InputError, reading
+from atlasseg.runtime.progress import Progress
+from atlasseg.workflows.records import REPORT
+
+_REMEDY = "--limits takes the folder that `atlasseg validate` wrote"
+_REPORTED_RECIPE = re.compile(r'<h3>([^<]*)</h3>\s*<p class="settings">([^<]*)</p>')
+
+
+def read_site_limits(folder: Path, recipe: Recipe, progress: Progress) -> dict[str, Differences]:
+    """By organ. A recipe is known by its settings, whatever its name."""
+    path = folder / LIMITS
+    with reading(path, _REMEDY):
+        limits = Limits.model_validate_json(path.read_text(encoding="utf-8-sig"))
+    stated = limits.recipes or _reported_recipes(folder / REPORT)
+    changes = {name: _changes(stated[name], recipe) for name in limits.pipelines if name in stated}
+    if same := [name for name, changed in changes.items() if not changed]:
+        if recipe.name in same:
+            return limits.pipelines[recipe.name]
+        progress.notice(f"The site's limits are those of {same[0]}, which has the same settings")
+        return limits.pipelines[same[0]]
+    if recipe.name in changes:
+        raise InputError(
+            f"{path}: its limits were set with another recipe named {recipe.name}, which differs "
+            f"in {', '.join(changes[recipe.name])}. Run `atlasseg validate` with this one"
+        )
+    if recipe.name not in limits.pipelines:
+        raise InputError(
+            f"{path}: has limits for {', '.join(limits.pipelines)}, but the recipe is "
+            f"{recipe.name}. Run `atlasseg validate` with it"
+        )
+    progress.notice(
+        f"{path} gives only the name of the recipe {recipe.name}, so it cannot be verified that "
+        "its limits were set with these settings"
+    )
+    return limits.pipelines[recipe.name]
+
+
+def _reported_recipes(report: Path) -> dict[str, dict[str, object]]:
+    """Where limits.json has only the recipes' names, the report beside it has their settings."""
+    if not report.exists():
+        return {}
+    with reading(report, _REMEDY):
+        found = _REPORTED_RECIPE.findall(report.read_text(encoding="utf-8"))
+        return {html.unescape(name): json.loads(html.unescape(text)) for name, text in found}
+
+
+def _changes(stated: dict[str, object], recipe: Recipe) -> list[str]:
+    """The tables that differ."""
+    # Reading it as a recipe fills in the keys that did not exist when it was stored.
+    with suppress(ValidationError):
+        stated = Recipe.model_validate(stated).model_dump(mode="json")
+    tables = recipe.model_dump(mode="json", exclude={"name"})
+    return [f"[{name}]" for name, table in tables.items() if stated.get(name) != table]
