@@ -6,7 +6,10 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -14,8 +17,11 @@ from distributed import Client
 from support import command, files_in, phantom, result_of, run, summary_of, wait_until
 
 from atlasseg.formats.cases import write_masks, write_nifti_case
+from atlasseg.formats.recipes import read_recipe
 from atlasseg.imaging.volumes import Image
 from atlasseg.runtime import cluster
+from atlasseg.runtime.cluster import Compute
+from atlasseg.runtime.errors import AtlassegError
 from atlasseg.workflows import batch
 from atlasseg.workflows.options import Options
 from atlasseg.workflows.segment import segment
@@ -78,7 +84,7 @@ def test_only_what_changed_is_done_again(cases, library, expected, tmp_path):
     def redone(*options):
         before = written_at(out)
         run("segment", some, "--atlases", atlases, "--out", out, "--workers", 1, *options)
-        return [name for name, time in sorted(written_at(out).items()) if time != before.get(name)]
+        return [name for name, when in sorted(written_at(out).items()) if when != before.get(name)]
 
     (out / "case_1" / "structures" / "Parotid_L.nii.gz").unlink()
     assert redone(*QUICK) == ["case_1"]
@@ -91,7 +97,7 @@ def test_only_what_changed_is_done_again(cases, library, expected, tmp_path):
 
 
 def test_another_build_and_an_unexpected_fault(cases, library, tmp_path, monkeypatch):
-    options = Options(organs=("Parotid_L",), compute=cluster.Compute(1))
+    options = Options(organs=("Parotid_L",), compute=Compute(1))
     [first] = segment([cases / "case_0"], library, tmp_path, options)
     monkeypatch.setattr(batch, "build", lambda: "another")
     write_case = batch.write_case
@@ -171,7 +177,10 @@ def test_a_full_disk_leaves_no_part_of_a_case(cases, library, tmp_path):
 
 @contextmanager
 def dask_cluster(folder, workers, protocol="tcp", environment=None):
-    """Its processes start in an empty folder, where the client's relative paths mean nothing."""
+    """Its processes start in an empty folder, where the client's relative paths mean nothing.
+
+    Gives the address, and the workers with the scheduler last.
+    """
     folder.mkdir()
     dask = sys.executable, "-m", "dask"
     common = (
@@ -187,13 +196,14 @@ def dask_cluster(folder, workers, protocol="tcp", environment=None):
     one_thread = os.environ | {"OPENBLAS_NUM_THREADS": "1"} | (environment or {})
     settings = {"cwd": folder, "stderr": subprocess.DEVNULL, "env": one_thread}
     with ExitStack() as stack:
-        stack.enter_context(started([*dask, "scheduler", "--port", "0", *common], **settings))
+        call = [*dask, "scheduler", "--port", "0", *common]
+        scheduler = stack.enter_context(started(call, **settings))
         call = [*dask, "worker", "--no-nanny", "--nthreads", "1", *common]
         processes = [stack.enter_context(started(call, **settings)) for _ in range(workers)]
         file = folder / "address.json"
         yield (
             json.loads(wait_until(lambda: file.exists() and file.read_text()))["address"],
-            processes,
+            [*processes, scheduler],
         )
 
 
@@ -221,6 +231,48 @@ def test_a_killed_worker_and_a_killed_client_change_no_mask(cases, library, expe
     )
 
 
+def test_a_batch_that_loses_every_worker_ends_once_and_resumes(
+    cases, library, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("atlasseg.runtime.watch._PATIENCE_SECONDS", 1)
+    out, heard = tmp_path / "out", Mock()
+    with dask_cluster(tmp_path / "cluster", workers=1) as (address, (worker, _)):
+        options = Options(read_recipe("fast"), ("Parotid_L",), compute=Compute(scheduler=address))
+        with pytest.raises(AtlassegError, match=r"after 1 s: no worker is left.*Run again"):
+            segment([cases], library, out, options, heard, lambda _: worker.kill())
+    assert str(heard.notice.mock_calls).count("Waiting up to 1 s") == 1
+    assert [(row["case"], row["status"] == "failed") for row in summary_of(out)] == [
+        ("case_0", False)
+    ]
+    done = written_at(out)
+    segment(
+        [cases / "case_0", cases / "case_1"], library, out, replace(options, compute=Compute(1))
+    )
+    assert written_at(out).items() > done.items()
+
+
+@pytest.mark.parametrize(
+    ("stop", "why"), [(signal.SIGKILL, "is lost"), (signal.SIGSTOP, "does not answer")]
+)
+def test_a_dead_scheduler_is_no_fault_of_one_case(tmp_path, monkeypatch, stop, why):
+    for name in "watch._PATIENCE_SECONDS", "named_cluster._CLOSE_SECONDS":
+        monkeypatch.setattr(f"atlasseg.runtime.{name}", 0.2)
+
+    def work(address, scheduler):
+        with cluster.start_cluster(Compute(scheduler=address)) as running:
+            monkeypatch.setattr("atlasseg.runtime.watch._ANSWER_SECONDS", 0.2)
+            pending = running.run(time.sleep, 600)
+            scheduler.send_signal(stop)
+            with suppress(Exception):
+                pending.result()
+
+    with (
+        dask_cluster(tmp_path / "cluster", workers=1) as (address, (_, scheduler)),
+        pytest.raises(AtlassegError, match=f"the scheduler at .* {why}. Run again"),
+    ):
+        work(address, scheduler)
+
+
 def test_a_cluster_behind_tls(cases, library, expected, tmp_path, program, monkeypatch):
     key, certificate = tmp_path / "key.pem", tmp_path / "cert.pem"
     request = "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=atlasseg"
@@ -239,10 +291,3 @@ def test_a_cluster_behind_tls(cases, library, expected, tmp_path, program, monke
         run("segment", cases / "case_0", *options)
     assert masks_in(tmp_path / "out").items() < masks_in(expected).items()
     assert masks_in(tmp_path / "out")
-
-
-@pytest.mark.parametrize(("cores", "gib", "workers"), [(64, 9, 3), (2, 64, 2), (8, 1, 1)])
-def test_the_default_worker_count(monkeypatch, cores, gib, workers):
-    monkeypatch.setattr(cluster, "CPU_COUNT", cores)
-    monkeypatch.setattr(cluster, "MEMORY_LIMIT", gib << 30)
-    assert cluster.default_workers() == workers

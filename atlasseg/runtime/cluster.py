@@ -1,49 +1,39 @@
-"""The Dask cluster: one of our own on loopback, or one that the user names."""
+"""Runs tasks on a Dask cluster: a private one on this machine, or one that the user names."""
 
 import logging
-import signal
-import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 from uuid import uuid4
 
 import dask.config
 from dask.system import CPU_COUNT
-from distributed import Client, Future, KilledWorker, LocalCluster, as_completed
-from distributed.comm.core import CommClosedError
+from distributed import Future, KilledWorker, as_completed, get_worker
 from distributed.system import MEMORY_LIMIT
 
+from atlasseg.runtime.cgroups import cgroup_limits
 from atlasseg.runtime.errors import AtlassegError, InputError
+from atlasseg.runtime.local_cluster import local_client
+from atlasseg.runtime.named_cluster import named_client, notice_if_in_clear
 from atlasseg.runtime.progress import SILENT, Progress
+from atlasseg.runtime.sizes import register_sizes
 from atlasseg.runtime.version import build
+from atlasseg.runtime.watch import ClusterLost, Watch
 
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
 
+_log = logging.getLogger(__name__)
 _WORKER_BYTES = 2 << 30
-_CONNECT_SECONDS = 20
-_THREAD_LIMITS = (
-    "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS",
-    "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS",
-)  # fmt: skip
+_GLANCE_SECONDS = 0.02
 # An image goes up in the graph on purpose, and only once.
 _CLIENT_SETTINGS = {"distributed.admin.large-graph-warning-threshold": "1GB"}
-_LOCAL_SETTINGS = {
-    "distributed.admin.low-level-log-length": 10,
-    "distributed.admin.system-monitor.interval": "5s",
-    "distributed.admin.tick.interval": "500ms",
-    "distributed.worker.multiprocessing-method": "spawn",
-    "distributed.worker.profile.enabled": False,
-    "distributed.scheduler.http.routes": [],
-    "distributed.worker.http.routes": [],
-    # Dask's own value makes glibc give back, and fault in again, every temporary array.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 256 << 20,
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
-    **{f"distributed.nanny.pre-spawn-environ.{name}": 1 for name in _THREAD_LIMITS},
-}
+
+# Every task is a call of `_in_build`, so every worker imports this module.
+register_sizes()
 
 
 @dataclass(frozen=True)
@@ -61,8 +51,10 @@ class Compute:
 
 
 def default_workers() -> int:
-    """Dask's two figures follow CPU affinity and the limits of the process's cgroup."""
-    return int(max(1, min(CPU_COUNT, MEMORY_LIMIT // _WORKER_BYTES - 1)))
+    """Dask's two figures follow the machine and CPU affinity, but miss a nested cgroup."""
+    limits = cgroup_limits()
+    cores, memory_bytes = min(CPU_COUNT, limits.cores), min(MEMORY_LIMIT, limits.memory_bytes)
+    return int(max(1, min(cores, memory_bytes // _WORKER_BYTES - 1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,29 +62,47 @@ class Pending(Generic[_T_co]):
     """A value that is, or will be, on a worker."""
 
     future: "Future[Any]"
+    watch: Watch
 
     def result(self) -> _T_co:
-        return cast("_T_co", self.future.result())
+        """Wait for the value, or raise what its task raised."""
+        self.watch.check()
+        try:
+            return cast("_T_co", self.watch.wait_for(self.future))
+        except KilledWorker as error:
+            raise AtlassegError(
+                f"{error.allowed_failures + 1} workers in turn died on the same step. "
+                f"{self.watch.advice}"
+            ) from error
+        except (CancelledError, OSError) as error:
+            if self.future.status == "error":
+                raise
+            raise self.watch.cut_off() from error
 
 
 class Cluster:
-    def __init__(self, client: Client, *, sees_files: bool) -> None:
-        self.client, self._sees_files = client, sees_files
+    """Takes tasks, and gives a `Pending` for each."""
+
+    def __init__(self, watch: Watch, *, sees_files: bool) -> None:
+        self.client, self._watch, self._sees_files = watch.client, watch, sees_files
 
     @property
     def worker_count(self) -> int:
-        return len(self.client.nthreads())
+        """As it was a moment ago."""
+        return len(self._watch.workers)
 
     def run(self, function: Callable[..., _T], *arguments: object, rank: int = 0) -> Pending[_T]:
         """A `Pending` among the arguments, or in a list there, arrives as its value.
 
         Of two tasks that are ready, the one with the lower rank goes first.
         """
+        self._watch.check()
         key = f"{function.__name__.strip('_')}-{uuid4().hex}"
         unwrapped = map(_unwrapped, arguments)
-        return Pending(
-            self.client.submit(_in_build, build(), function, *unwrapped, key=key, priority=-rank)
+        future = self.client.submit(
+            _in_build, build(), function, *unwrapped, key=key, priority=-rank
         )
+        return Pending(future, self._watch)
 
     def send(self, value: _T, rank: int = 0) -> Pending[_T]:
         """Upload once. The scheduler keeps a copy, so that a lost worker loses nothing."""
@@ -106,7 +116,13 @@ class Cluster:
 
     def as_done(self, pending: Iterable[Pending[object]]) -> Iterator[object]:
         """Yields once for each value, as it becomes ready or fails."""
-        yield from as_completed([each.future for each in pending], loop=self.client.loop)
+        completed = as_completed([each.future for each in pending], loop=self.client.loop)
+        while not completed.is_empty():
+            self._watch.check()
+            if completed.has_ready():
+                yield next(completed)
+            else:
+                time.sleep(_GLANCE_SECONDS)
 
 
 class _Parcel(Generic[_T]):
@@ -117,7 +133,14 @@ class _Parcel(Generic[_T]):
 
 
 def _opened(parcel: _Parcel[_T]) -> _T:
-    return parcel.value
+    """A worker keeps a task's arguments, so it can spill the value only once the parcel is empty.
+
+    A worker inside the scheduler's process has no parcel of its own to empty.
+    """
+    value = parcel.value
+    if not get_worker().address.startswith("inproc://"):
+        del parcel.value
+    return value
 
 
 def _unwrapped(argument: object) -> Any:
@@ -128,59 +151,36 @@ def _unwrapped(argument: object) -> Any:
 
 @contextmanager
 def start_cluster(compute: Compute, progress: Progress = SILENT) -> Iterator[Cluster]:
-    with ExitStack() as stack:
-        stack.enter_context(dask.config.set(_CLIENT_SETTINGS))
-        if compute.scheduler:
-            client = stack.enter_context(_connect(compute.scheduler))
-            if not client.nthreads():
-                progress.notice(f"Waiting for a worker to join {compute.scheduler}")
-                client.wait_for_workers(1)
-            _check_build(client)
-        else:
-            stack.enter_context(dask.config.set(_LOCAL_SETTINGS))
-            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="atlasseg-"))
-            cluster = stack.enter_context(
-                _local_cluster(compute.workers or default_workers(), scratch)
-            )
-            client = stack.enter_context(Client(cluster, set_as_default=False))
+    """If the cluster is lost, the whole block ends with an `AtlassegError`."""
+    if compute.scheduler:
+        opening = named_client(compute.scheduler)
+        advice = "The cluster's logs say why; a common cause is a lack of memory"
+    else:
+        opening = local_client(compute.workers or default_workers())
+        advice = "The likely cause is a lack of memory: close other programs, or lower --workers"
+    with opening as client, dask.config.set(_CLIENT_SETTINGS):
         try:
-            yield Cluster(client, sees_files=not compute.scheduler)
-        except (KilledWorker, CancelledError, CommClosedError) as error:
-            raise AtlassegError(f"the cluster failed ({error}). Run again to resume") from error
+            watch = Watch(client, advice, progress)
+            watch.wait_for_first_worker()
+            _log.info("%s has %d workers", watch.address, len(watch.workers))
+            if compute.scheduler:
+                notice_if_in_clear([watch.address, *watch.workers], progress)
+                _check_build(watch)
+            yield Cluster(watch, sees_files=not compute.scheduler)
+        except ClusterLost as error:
+            raise AtlassegError(f"{error}. Run again to resume") from error
 
 
-def _local_cluster(workers: int, scratch: str) -> LocalCluster:
-    return LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        # No limit, since with one Dask would spill patients' images to disk.
-        memory_limit=0,
-        local_directory=scratch,
-        silence_logs=logging.CRITICAL,
-        preload=[__name__],
-    )
+def _check_build(watch: Watch) -> None:
+    async def ask_every_worker() -> None:
+        await watch.client.run(_in_build, build(), build)
 
-
-def dask_setup(worker: object) -> None:
-    """Dask calls this in each local worker. Ctrl-C is for the client, which then closes them."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-
-def _connect(address: str) -> Client:
     try:
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, RuntimeError, TypeError) as error:
-        raise InputError(f"--scheduler {address}: cannot connect ({error})") from error
-
-
-def _check_build(client: Client) -> None:
-    try:
-        client.run(_in_build, build(), build)
+        watch.wait_for(ask_every_worker())
     except ImportError as error:
         raise InputError("the cluster's workers need atlasseg installed") from error
+    except OSError as error:
+        raise ClusterLost(f"the workers of {watch.address} cannot be reached ({error})") from error
 
 
 def _in_build(expected: str, function: Callable[..., _T], *arguments: object) -> _T:

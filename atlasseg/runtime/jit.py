@@ -1,13 +1,21 @@
 """How the hot loops are compiled."""
 
+import inspect
+import logging
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar, cast
+from functools import cache
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
+
+from atlasseg.runtime.caches import can_write_in, private_cache
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
+_log = logging.getLogger(__name__)
+_NUMBA_SETTINGS: Any = numba.config
 # All that vectorising needs, without the flags that assume there is no NaN or infinity.
 _FAST_MATH = {"afn", "arcp", "contract", "nsz", "reassoc"}
 
@@ -18,5 +26,30 @@ def kernel(function: Callable[_P, _R]) -> Callable[_P, _R]:
     Numba's cache notices edits to a kernel's own file only, so a kernel calls no kernel from
     another module.
     """
-    compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=_FAST_MATH)
-    return cast("Callable[_P, _R]", compiled(function))
+    chosen = _NUMBA_SETTINGS.CACHE_DIR
+    folder = _cache_folder(chosen, Path(inspect.getfile(function)).parent)
+    compiled = numba.njit(
+        cache=folder is not None, nogil=True, error_model="numpy", fastmath=_FAST_MATH
+    )
+    # Numba reads this as it wraps a function, and the program around us may have kernels too.
+    _NUMBA_SETTINGS.CACHE_DIR = folder
+    try:
+        return cast("Callable[_P, _R]", compiled(function))
+    finally:
+        _NUMBA_SETTINGS.CACHE_DIR = chosen
+
+
+@cache
+def _cache_folder(chosen: str, package: Path) -> str | None:
+    """Numba's setting: "" is beside the source. None means that there is no safe place.
+
+    What is cached is code, and Numba's own last resort does not ask who else can write there.
+    """
+    if chosen and can_write_in(Path(chosen)):
+        return chosen
+    if can_write_in(package / "__pycache__"):
+        return ""
+    if folder := private_cache():
+        return str(folder / "kernels")
+    _log.info("No private folder can be written, so %s is compiled for each run", package.name)
+    return None
