@@ -19,14 +19,16 @@ from atlasseg.formats.image_files import read_image, read_mask
 from atlasseg.imaging.grid import Grid, translation
 from atlasseg.imaging.resample import resample_mask
 from atlasseg.imaging.volumes import Mask
+from atlasseg.metrics.differences import Differences, differences
 from atlasseg.quality.findings import distances_mm
-from atlasseg.quality.limits import fitted_limits, limit_for
+from atlasseg.quality.limits import fit, limit_for
 from atlasseg.quality.second_opinion import second_opinion
 from atlasseg.quality.validation import CaseScores, Scored
 from atlasseg.quality.verdicts import Contoured
 
 ORGANS = standard_dictionary()
 MAX_FLAGGED = 0.25
+SHIFT_MM, OVERRUN_MM = 10, 15
 
 
 def planted(
@@ -35,18 +37,36 @@ def planted(
     mask = resample_mask(masks[organ], grid)
     used, k = np.flatnonzero(mask.voxels.any(axis=(0, 1))), np.arange(grid.shape[2])
     angle = random.uniform(0, 2 * np.pi)
-    direction = np.array([np.cos(angle), np.sin(angle), 0])
+    across, up = np.array([np.cos(angle), np.sin(angle), 0]), np.array([0, 0, 1])
     yield "untouched", mask
     if (twin := organ.translate(str.maketrans("LR", "RL"))) in masks and ORGANS[organ].side:
         yield "sides swapped", masks[twin]
-    moved = Mask(Grid(grid.shape, translation(10 * direction) @ grid.affine), mask.voxels)
-    yield "shifted by 10 mm", resample_mask(moved, grid)
+    directions = {
+        "within the slices": across,
+        "up": up,
+        "down": -up,
+        "obliquely up": across + up,
+        "obliquely down": across - up,
+        "any way": random.standard_normal(3),
+    }
+    for way, direction in directions.items():
+        shift = translation(SHIFT_MM * direction / np.linalg.norm(direction))
+        moved = Mask(Grid(grid.shape, shift @ grid.affine), mask.voxels)
+        yield f"shifted {SHIFT_MM} mm {way}", resample_mask(moved, grid)
+    # Each end's last slice is copied on. A tube may rightly go down as far as it likes.
+    extra = round(OVERRUN_MM / grid.spacing_mm[2])
+    ends = {"top": (used[-1], 1)} | ({} if ORGANS[organ].tube else {"bottom": (used[0], -1)})
+    for end, (last, step) in ends.items():
+        if 0 <= last + step * extra < len(k):
+            voxels = mask.voxels.copy()
+            voxels[..., last + step * np.arange(1, extra + 1)] = mask.voxels[..., last, None]
+            yield f"{end} runs on {OVERRUN_MM} mm", Mask(grid, voxels)
     if organ.startswith(("Parotid", "Brainstem")):
         yield "upper third missing", Mask(grid, mask.voxels & (k < used[round(2 * len(used) / 3)]))
     if len(used) > 6:
         first = random.choice(used[2:-4])
         yield "three skipped slices", Mask(grid, mask.voxels & ((k < first) | (k >= first + 3)))
-    yield "island 30 mm away", Mask(grid, mask.voxels | island(mask, direction))
+    yield "island 30 mm away", Mask(grid, mask.voxels | island(mask, across))
     if others := sorted(masks.keys() - {organ, twin}):
         yield "another organ's name", masks[random.choice(others)]
 
@@ -83,48 +103,76 @@ def report_flags(first: list[Scored], second: list[Scored]) -> None:
         print(f"segment, {way}: flags {caught}, and {flags.mean():.1%} of {len(flags)}")
 
 
+def contours_of(
+    case: CaseScores, library: Path, folder: Path
+) -> tuple[dict[str, Mask], list[Contoured]]:
+    """The clinician's, and ours."""
+    drawn = {s.name: s.mask for s in read_mask_files(library / case.case, bool)}
+    paths = [folder / case.case / f"{each.organ}.nii.gz" for each in case.organs]
+    return drawn, [
+        Contoured(ORGANS[each.organ], each.result, read_mask(path) if path.exists() else None)
+        for each, path in zip(case.organs, paths, strict=True)
+    ]
+
+
+def limits_from(cases: list[CaseScores], library: Path, folder: Path) -> dict[str, Differences]:
+    """From the masks, so that a change in what is measured needs no new validation."""
+    found = defaultdict(list)
+    for case in cases:
+        drawn, ours = contours_of(case, library, folder)
+        for scored, each in zip(case.organs, ours, strict=True):
+            if each.mask and not scored.reference_flaw:
+                measured = differences(drawn[scored.organ], each.mask, tube=each.organ.tube)
+                found[scored.organ].append(measured)
+    return {organ: fit(each) for organ, each in found.items()}
+
+
+def checked(
+    cases: list[CaseScores], library: Path, folder: Path, limits: dict[str, Differences]
+) -> Iterator[tuple[str, str, bool]]:
+    """For each planted contour: its kind, its organ, and whether `check` flags it."""
+    random = np.random.default_rng(0)
+    for case in cases:
+        ct = read_image(library / case.case / "ct.nii.gz")
+        (masks, ours), body = contours_of(case, library, folder), find_body(scanned_part(ct))
+        for each in ours:
+            limit = limit_for(each.organ, limits)
+            for kind, drawn in planted(each.organ.name, masks, ct.grid, random):
+                opinion = second_opinion(drawn.trimmed(), each, ours, limit, body)
+                yield kind, each.organ.name, opinion.result.status != "ok"
+
+
+def report_check(found: list[tuple[str, str, bool]]) -> None:
+    """Tubes stand apart: shifted along itself, a tube changes only at its ends and bends."""
+    groups = {
+        "all": [organ.name for organ in ORGANS],
+        "not tubes": [organ.name for organ in ORGANS if not organ.tube],
+        "tubes": [organ.name for organ in ORGANS if organ.tube],
+    } | {organ: [organ] for organ in sorted({organ for _, organ, _ in found})}
+    for kind in dict.fromkeys(kind for kind, _, _ in found):
+        print(f"check, {kind}:")
+        for group, organs in groups.items():
+            if flags := [flag for k, organ, flag in found if k == kind and organ in organs]:
+                print(f"  {group}: flags {sum(flags)} of {len(flags)} ({np.mean(flags):.1%})")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", type=Path)
     parser.add_argument("validation", type=Path)
     arguments = parser.parse_args()
-    folder = arguments.validation / "cases" / "default"
+    library, folder = arguments.library, arguments.validation / "cases" / "default"
     first, second = (
         [CaseScores.model_validate_json((folder / n / "scores.json").read_bytes()) for n in half]
-        for half in halves(arguments.library)
+        for half in halves(library)
     )
     fair = [
         [s for case in half for s in case.organs if not s.reference_flaw]
         for half in (first, second)
     ]
     report_flags(*fair)
-    limits = fitted_limits(fair[0]).pipelines["default"]
-    random, flags = np.random.default_rng(0), defaultdict(list)
-    for case in second:
-        ct = read_image(arguments.library / case.case / "ct.nii.gz")
-        masks = {s.name: s.mask for s in read_mask_files(arguments.library / case.case, bool)}
-        paths, body = (
-            {s.organ: folder / case.case / f"{s.organ}.nii.gz" for s in case.organs},
-            find_body(scanned_part(ct)),
-        )
-        ours = [
-            Contoured(
-                ORGANS[s.organ],
-                s.result,
-                read_mask(paths[s.organ]) if paths[s.organ].exists() else None,
-            )
-            for s in case.organs
-        ]
-        for each in ours:
-            name = each.organ.name
-            for kind, drawn in planted(name, masks, ct.grid, random):
-                opinion = second_opinion(
-                    drawn.trimmed(), each, ours, limit_for(each.organ, limits), body
-                )
-                flags[kind].append(opinion.result.status != "ok")
-    flags["all planted"] = [flag for kind in flags if kind != "untouched" for flag in flags[kind]]
-    for kind, found in flags.items():
-        print(f"check, {kind}: flags {np.mean(found):.1%} of {len(found)}")
+    limits = limits_from(first, library, folder)
+    report_check(list(checked(second, library, folder, limits)))
     print(*limits.items(), sep="\n")
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -10,7 +11,7 @@ from atlasseg.formats.cases import write_masks, write_nifti_case
 from atlasseg.imaging.volumes import Mask
 from atlasseg.metrics.differences import Differences
 from atlasseg.metrics.scores import dice
-from atlasseg.quality.limits import fit, limit_for
+from atlasseg.quality.limits import Limits, fit, limit_for
 from atlasseg.quality.second_opinion import second_opinion
 from atlasseg.quality.verdicts import Contoured, verdict
 
@@ -97,6 +98,7 @@ def checked(library, tmp_path_factory):
         "SpinalCord": without_slices(masks["SpinalCord"], 0.5, count=3),
         "Bone_Mandible": Mask(mandible.grid, mandible.voxels | island),
         "SpinalCanal": masks["Brainstem"],
+        "Brainstem": Mask(case.ct.grid, np.roll(masks["Brainstem"].voxels, -3, axis=2)),
     }
     write_nifti_case(folder / "cases" / "good", case.ct, masks | {"Larynx": masks["Lens_L"]})
     write_nifti_case(folder / "cases" / "planted", case.ct, planted)
@@ -125,12 +127,73 @@ def test_check_passes_true_contours_and_says_what_it_could_not_check(checked):
         ("SpinalCord", "review", "skips 3 slices"),
         ("Bone_Mandible", "review", "from the rest"),
         ("SpinalCanal", "failed", "where Brainstem is"),
+        ("Brainstem", "review", "may lie too low"),
     ],
 )
 def test_check_names_each_planted_error_and_its_slices(checked, organ, status, words):
     found = result_of(checked / "planted")["organs"][organ]
     assert found["status"] == status
     assert [bool(each["z_mm"]) for each in found["findings"] if words in each["reason"]] == [True]
+
+
+def test_checks_report_shows_each_dice(checked):
+    report = (checked / "planted" / "report.html").read_text(encoding="utf-8")
+    for name, organ in result_of(checked / "planted")["organs"].items():
+        [row] = re.findall(rf'(?s)aria-label="Show {name}".*?</tr>', report)
+        assert f'<td class="number">{organ["dice_with_automatic"]:.2f}</td>' in row
+
+
+def reasons_against(name, change, own=None):
+    """For a contour that differs from ours by this change of its voxels alone."""
+    organ, mask = standard_dictionary()[name], phantom(100).masks[name]
+    mask = Mask(mask.grid.padded(8), np.pad(mask.voxels, 8))
+    ours = Contoured(organ, verdict(organ, mask, [], atlas_count=9), mask.trimmed())
+    drawn = Mask(mask.grid, change(mask.voxels.copy())).trimmed()
+    opinion = second_opinion(drawn, ours, [], limit_for(organ, own or {}), mask)
+    return "; ".join(opinion.result.reasons)
+
+
+@pytest.mark.parametrize("organ", ["Parotid_L", "Brainstem"])
+@pytest.mark.parametrize(
+    ("steps", "words"),
+    [
+        ((0, 0, 3), "too high: it fits the automatic contour better 9 mm lower"),
+        ((0, 0, -3), "too low: it fits the automatic contour better 9 mm higher"),
+        ((0, 2, 3), "too high"),
+        ((2, 0, -3), "too low"),
+    ],
+)
+def test_a_shift_out_of_the_slices_is_caught(organ, steps, words):
+    assert words in reasons_against(organ, lambda voxels: np.roll(voxels, steps, (0, 1, 2)))
+
+
+def test_one_slice_up_is_no_finding():
+    assert not reasons_against("Parotid_L", lambda voxels: np.roll(voxels, 1, 2))
+
+
+@pytest.mark.parametrize(
+    ("organ", "step", "reasons"),
+    [
+        ("Parotid_L", 1, "its top runs on 15 mm beyond ours"),
+        ("Parotid_L", -1, "its bottom runs on 15 mm beyond ours"),
+        ("SpinalCord", 1, "its top runs on 15 mm beyond ours"),
+        ("SpinalCord", -1, ""),
+    ],
+)
+def test_only_a_tubes_bottom_may_run_on(organ, step, reasons):
+    def run_on(voxels):
+        last = np.flatnonzero(voxels.any(axis=(0, 1)))[::step][-1]
+        voxels[..., last + step * np.arange(1, 6)] = voxels[..., last, None]
+        return voxels
+
+    assert reasons_against(organ, run_on) == reasons
+
+
+def test_limits_that_say_nothing_of_height_leave_it_to_the_built_in_ones():
+    stored = {"mismatch": 0.9, "axial_shift_mm": 7, "missed_top_share": 1, "missed_bottom_share": 1}
+    own = Limits.model_validate({"pipelines": {"fast": {"Parotid_L": stored}}}).pipelines["fast"]
+    assert not reasons_against("Parotid_L", lambda voxels: np.roll(voxels, 1, 2), own)
+    assert "too high" in reasons_against("Parotid_L", lambda voxels: np.roll(voxels, 3, 2), own)
 
 
 @pytest.mark.parametrize(

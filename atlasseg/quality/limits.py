@@ -17,22 +17,22 @@ MIN_CASES = 10
 # A limit is this many robust standard deviations above the median, which a few bad contours in the
 # library cannot move, and is never tighter than the floor.
 _SPREADS = 3.0
-_FLOOR = Differences(0.35, 4.0, 0.1, 0.15)
-_CEILING = Differences(0.9, 7.0, 0.3, 0.5)
+_FLOOR = Differences(0.35, 4.0, 0.1, 0.15, 4.0, 9.5, 9.5)
+_CEILING = Differences(0.9, 7.0, 0.3, 0.5, 6.0, 14.0, 14.0)
 # Where a tube stops is a matter of choice, until little of it is left.
 _TUBE_BOTTOM_SHARE = 0.6
 
 # Fitted on half of OpenKBP. Other organs, most of them small, get the last.
 _BUILT_IN = {
-    "Brainstem": Differences(0.35, 4.0, 0.121, 0.15),
-    "SpinalCord": Differences(0.35, 4.0, 0.1, 0.5),
-    "Bone_Mandible": Differences(0.35, 4.0, 0.1, 0.15),
-    "Esophagus": Differences(0.715, 7.0, 0.179, 0.499),
-    "Parotid_L": Differences(0.444, 6.593, 0.1, 0.15),
-    "Parotid_R": Differences(0.477, 6.426, 0.1, 0.15),
-    "Larynx": Differences(0.458, 4.0, 0.3, 0.223),
+    "Brainstem": Differences(0.35, 4.0, 0.121, 0.15, 4.0, 9.5, 9.5),
+    "SpinalCord": Differences(0.35, 4.0, 0.1, 0.5, 4.0, 9.5, 9.5),
+    "Bone_Mandible": Differences(0.35, 4.0, 0.1, 0.15, 4.0, 9.5, 9.5),
+    "Esophagus": Differences(0.715, 7.0, 0.179, 0.499, 4.0, 9.5, 9.5),
+    "Parotid_L": Differences(0.444, 6.593, 0.1, 0.15, 4.0, 9.5, 9.5),
+    "Parotid_R": Differences(0.477, 6.426, 0.1, 0.15, 4.0, 9.5, 9.5),
+    "Larynx": Differences(0.458, 4.0, 0.3, 0.223, 4.0, 9.5, 9.5),
 }
-_ANY_ORGAN = Differences(0.7, 6.0, 0.3, 0.4)
+_ANY_ORGAN = Differences(0.7, 6.0, 0.3, 0.4, 5.0, 11.0, 11.0)
 
 
 class Limits(BaseModel):
@@ -46,7 +46,15 @@ class Limits(BaseModel):
 
 
 def limit_for(organ: Organ, own: dict[str, Differences]) -> Differences:
-    limit = own.get(organ.name) or _BUILT_IN.get(organ.name, _ANY_ORGAN)
+    """The site's `own` limits, and the built-in ones for whatever those lack."""
+    built_in = _BUILT_IN.get(organ.name, _ANY_ORGAN)
+    limit = own.get(organ.name, built_in)
+    limit = replace(
+        limit,
+        vertical_shift_mm=limit.vertical_shift_mm or built_in.vertical_shift_mm,
+        extra_top_mm=limit.extra_top_mm or built_in.extra_top_mm,
+        extra_bottom_mm=limit.extra_bottom_mm or built_in.extra_bottom_mm,
+    )
     return replace(limit, missed_bottom_share=_TUBE_BOTTOM_SHARE) if organ.tube else limit
 
 

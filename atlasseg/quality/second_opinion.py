@@ -6,7 +6,7 @@ import numpy as np
 
 from atlasseg.anatomy.sides import contradicts
 from atlasseg.imaging.volumes import Mask
-from atlasseg.metrics.differences import Differences, differences, slice_shifts_mm
+from atlasseg.metrics.differences import Differences, differences, rise_mm, slice_shifts_mm
 from atlasseg.metrics.scores import dice, on_one_grid
 from atlasseg.quality.findings import breaks, finding
 from atlasseg.quality.verdicts import MIN_ATLASES, Contoured, verdict
@@ -35,6 +35,7 @@ def second_opinion(
         figures = {"dice_with_automatic": round(1 - found.mismatch, 3)}
         if not wrong:
             findings += _beyond(found, limit, *on_one_grid(ours.mask, drawn))
+            findings += _at_the_ends(found, limit, drawn)
         if ours.result.atlas_count < MIN_ATLASES:
             findings.append(finding(f"our own contour is a weak test: it {ours.result.reasons[0]}"))
     result = verdict(organ, drawn, findings, atlas_count=ours.result.atlas_count, **figures)
@@ -64,7 +65,17 @@ def _beyond(found: Differences, limit: Differences, ours: Mask, drawn: Mask) -> 
             f"it lies {found.axial_shift_mm:.0f} mm off the automatic contour within the slices"
         )
         yield finding(reason, drawn, np.argsort(-pull, kind="stable")[:_WORST_SLICES])
-    first, last = np.flatnonzero(areas)[[0, -1]]
+    if found.vertical_shift_mm > limit.vertical_shift_mm:
+        fault, remedy = ("high", "lower") if rise_mm(drawn, ours) > 0 else ("low", "higher")
+        reason = (
+            f"it may lie too {fault}: it fits the automatic contour better "
+            f"{found.vertical_shift_mm:.0f} mm {remedy}"
+        )
+        yield finding(reason, drawn, np.unique(np.flatnonzero(areas)[[0, -1]]))
+
+
+def _at_the_ends(found: Differences, limit: Differences, drawn: Mask) -> Iterator[Finding]:
+    first, last = np.flatnonzero(drawn.voxels.any(axis=(0, 1)))[[0, -1]]
     ends = (
         ("top", found.missed_top_share, limit.missed_top_share, last + 1),
         ("bottom", found.missed_bottom_share, limit.missed_bottom_share, first - 1),
@@ -72,3 +83,10 @@ def _beyond(found: Differences, limit: Differences, ours: Mask, drawn: Mask) -> 
     for end, share, most, k in ends:
         if share > most:
             yield finding(f"its {end} may be missing: ours has {share:.0%} beyond it", drawn, [k])
+    overruns = (
+        ("top", found.extra_top_mm, limit.extra_top_mm, last),
+        ("bottom", found.extra_bottom_mm, limit.extra_bottom_mm, first),
+    )
+    for end, length_mm, most_mm, k in overruns:
+        if length_mm > most_mm:
+            yield finding(f"its {end} runs on {length_mm:.0f} mm beyond ours", drawn, [k])

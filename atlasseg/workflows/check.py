@@ -41,6 +41,10 @@ def check(
     if limits:
         organs = ", ".join(own) or "no organ, since none had enough cases"
         progress.notice(f"The site's limits hold for {organs}; the built-in ones for the rest")
+    if not all(limit.vertical_shift_mm for limit in own.values()):
+        progress.notice(
+            "They have none on shifts up or down, or on overruns; the built-in ones hold"
+        )
     return run_batch(_Check(options, own), cases, atlases, out, progress, on_result)
 
 
