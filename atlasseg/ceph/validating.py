@@ -18,6 +18,7 @@ from atlasseg.ceph.shape import span
 from atlasseg.ceph.stages import PLAN, Plan
 from atlasseg.ceph.training import MIN_IMAGES, Case, load, paired, trained
 from atlasseg.imaging.cases import joint_digest
+from atlasseg.runtime.archive import copy_aside, is_copy, move_aside
 from atlasseg.runtime.cluster import Cluster, Compute, start_cluster
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output import OutputFolder, is_intact, output_folder
@@ -50,7 +51,10 @@ def validate(
     progress: Progress = SILENT,
     plan: Plan = PLAN,
 ) -> Validation:
-    """Write report.html, errors.csv and summary.json. Run again, it does only the missing folds."""
+    """Write report.html, errors.csv and summary.json. Run again, it does only the missing folds.
+
+    An earlier record in `out` that this run would change is first put aside whole.
+    """
     stated_scale(pixel_mm)
     pairs = paired(images, points, progress)
     _check_folds(np.arange(len(pairs)) % min(max(folds, 1), len(pairs)), folds)
@@ -62,6 +66,7 @@ def validate(
             fold_of = assigned([case.traced.digest for case in cases], folds, seed)
             _check_folds(fold_of, folds)
             digest = joint_digest(software(), plan, seed, fold_of.tolist(), *map(_digest, cases))
+            _make_way(output, digest, progress)
             outcomes = {}
             for fold in range(folds):
                 name = f"fold-{fold + 1}"
@@ -77,7 +82,29 @@ def validate(
         validation = summarised(ordered, second, seed)
         with output.files() as folder:
             write_report(folder, validation, ordered)
+            _keep_other_report(output, folder, progress)
     return validation
+
+
+def _make_way(output: OutputFolder, digest: str, progress: Progress) -> None:
+    folds = filter(None, map(_read_fold, output.path.glob(f"fold-*/{_RECORD}")))
+    digests = {fold.inputs_digest for fold in folds}
+    has_report = any((output.path / name).exists() for name in OUTPUTS)
+    if digests - {digest} or (has_report and not digests):
+        moved = move_aside(output, _record_names(output))
+        progress.notice(f"The earlier record is of other inputs or software, and is now in {moved}")
+
+
+def _keep_other_report(output: OutputFolder, new: Path, progress: Progress) -> None:
+    """The same folds give another report with another observer or pixel size."""
+    present = [name for name in OUTPUTS if (output.path / name).exists()]
+    if not all(is_copy(output.path / name, new / name) for name in present):
+        kept = copy_aside(output, _record_names(output))
+        progress.notice(f"The report has changed, so the earlier record is now in {kept}")
+
+
+def _record_names(output: OutputFolder) -> list[str]:
+    return [*OUTPUTS, *(path.parent.name for path in output.path.glob(f"fold-*/{_RECORD}"))]
 
 
 def assigned(digests: Sequence[str], folds: int, seed: int) -> np.ndarray:
@@ -148,9 +175,14 @@ def _store(output: OutputFolder, name: str, digest: str, fits: Sequence[Fit]) ->
 
 
 def _stored(folder: Path, digest: str) -> list[Fit] | None:
+    record = _read_fold(folder / _RECORD)
+    if record and record.inputs_digest == digest and is_intact(folder):
+        pairs = zip(np.array(record.fits), record.matches, strict=True)
+        return [Fit(as_points(rows), rows[:, 2], match) for rows, match in pairs]
+    return None
+
+
+def _read_fold(path: Path) -> _Fold | None:
     with suppress(OSError, ValidationError):
-        record = _Fold.model_validate_json((folder / _RECORD).read_bytes())
-        if record.inputs_digest == digest and is_intact(folder):
-            pairs = zip(np.array(record.fits), record.matches, strict=True)
-            return [Fit(as_points(rows), rows[:, 2], match) for rows, match in pairs]
+        return _Fold.model_validate_json(path.read_bytes())
     return None

@@ -3,8 +3,6 @@
 import shutil
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
-from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,16 +12,13 @@ from atlasseg.imaging.cases import joint_digest
 from atlasseg.quality.limits import LIMITS
 from atlasseg.quality.validation import CaseScores
 from atlasseg.recipe import Recipe
-from atlasseg.runtime.errors import AtlassegError
+from atlasseg.runtime.archive import earlier_records, move_aside
 from atlasseg.runtime.output import OutputFolder, is_intact
 from atlasseg.runtime.progress import Progress
 
 OUTPUTS = SCORES, REPORT, CONTENTS, _ = "scores.csv", "report.html", "record.json", LIMITS
 CASE_SCORES = "scores.json"
-_CASES, _EARLIER = "cases", "earlier"
-_DISCARDED = ".atlasseg-discarded"
-# It keeps other commands from writing their own report.html over a record that was put aside.
-_OWNER = ".atlasseg-command"
+_CASES = "cases"
 
 
 class Contents(BaseModel):
@@ -77,23 +72,19 @@ class Record:
         stored = ([self.stored(case, recipe) for recipe in self.recipes] for case in cases)
         return [each for case in stored if all(case) for each in case if each]
 
-    def make_way(self, targets: Collection[str], others: Collection[str], say: Progress) -> None:
+    def make_way(
+        self, targets: Collection[str], others: Collection[str], progress: Progress
+    ) -> None:
         """Put the folder's record aside if this run would change or drop any of it.
 
         Cases that are still valid are copied back, so that none is computed twice.
         """
         reported = {*targets, *(each.case for each in self.finished(others))}
-        try:
-            if conflict := self._conflict(self.contents(reported)):
-                say.notice(f"{conflict}, so the earlier record is now in {self._copy_aside()}")
-                self._clear()
-            for earlier in sorted(self.output.path.glob(f"{_EARLIER}/[!.]*"), reverse=True):
-                self._take_back(earlier, [*targets, *others])
-        except OSError as error:
-            raise AtlassegError(
-                f"{self.output.path}: its earlier record cannot be put aside ({error}). "
-                "Choose another --out"
-            ) from error
+        if conflict := self._conflict(self.contents(reported)):
+            moved = move_aside(self.output, [*OUTPUTS, _CASES])
+            progress.notice(f"{conflict}, so the earlier record is now in {moved}")
+        for earlier in earlier_records(self.output):
+            self._take_back(earlier, [*targets, *others])
 
     def _reusable(self, folder: Path, recipe: Recipe) -> CaseScores | None:
         stored = _read_scores(folder / CASE_SCORES)
@@ -117,32 +108,6 @@ class Record:
             if (stored := _read_scores(file)) and stored.inputs_digest not in digests:
                 return "The folder has cases from another library, recipe, site or software"
         return ""
-
-    def _copy_aside(self) -> Path:
-        """The copy appears in one step before anything goes, so one of the two is always whole."""
-        path, files = self.output.path, _files_of(self.output.path)
-        shelf = OutputFolder(path / _EARLIER)
-        for earlier in sorted(shelf.path.glob("[!.]*")):
-            if all(_is_copy(earlier / file, path / file) for file in files):
-                return earlier
-        written = datetime.fromtimestamp(max((path / file).stat().st_mtime for file in files))
-        names = (f"{written:%Y-%m-%d}_{n}" for n in count(1))
-        name = next(name for name in names if not (shelf.path / name).exists())
-        with shelf.folder(name) as copy:
-            for file in *files, Path(_OWNER):
-                (copy / file).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy2(path / file, copy / file)
-        return shelf.path / name
-
-    def _clear(self) -> None:
-        with self.output.files(replacing=OUTPUTS.__contains__):
-            pass
-        # Half a case would block its own replacement, so all go out of sight in one step.
-        cases, discarded = self.output.path / _CASES, self.output.path / _DISCARDED
-        shutil.rmtree(discarded, ignore_errors=True)
-        if cases.exists():
-            cases.rename(discarded)
-        shutil.rmtree(discarded, ignore_errors=True)
 
     def _take_back(self, earlier: Path, cases: Sequence[str]) -> None:
         for recipe in self.recipes:
@@ -175,12 +140,3 @@ def _read_scores(path: Path) -> CaseScores | None:
         return CaseScores.model_validate_json(path.read_bytes())
     except (OSError, ValidationError):
         return None
-
-
-def _files_of(record: Path) -> list[Path]:
-    paths = [*(record / name for name in OUTPUTS), *(record / _CASES).rglob("*")]
-    return [path.relative_to(record) for path in paths if path.is_file()]
-
-
-def _is_copy(copy: Path, original: Path) -> bool:
-    return copy.is_file() and copy.read_bytes() == original.read_bytes()
