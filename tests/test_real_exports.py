@@ -5,6 +5,7 @@ import pydicom
 import pytest
 import shapely
 from dicom_making import read
+from scipy import ndimage
 from support import same_region
 from test_rtstruct_writing import MADE, validator_errors
 
@@ -25,6 +26,26 @@ def masks_of(case):
 
 def hu_in(case, mask):
     return case.ct.voxels[resample_mask(mask, case.ct.grid).voxels]
+
+
+def assert_fills_its_contours(mask, path, name):
+    """Against shapely's point-in-polygon test. A centre on a contour may go either way."""
+    stored = pydicom.dcmread(path, force=True)
+    [number] = (roi.ROINumber for roi in stored.StructureSetROISequence if roi.ROIName == name)
+    [roi] = (roi for roi in stored.ROIContourSequence if roi.ReferencedROINumber == number)
+    loops = [np.reshape(contour.ContourData, (-1, 3)) for contour in roi.ContourSequence]
+    grid = mask.grid.extended_round(np.concatenate(loops))
+    x, y, _ = grid.to_world(np.moveaxis(np.indices((*grid.shape[:2], 1)), 0, -1))[:, :, 0].T
+    surely, maybe = np.zeros((2, *grid.shape), bool)
+    for loop in loops:
+        k = round(grid.to_index(loop[0])[2])
+        for inside, margin_mm in (surely, -1e-5), (maybe, 1e-5):
+            polygon = shapely.Polygon(loop[:, :2]).buffer(margin_mm)
+            shapely.prepare(polygon)
+            inside[..., k] ^= shapely.contains_xy(polygon, x, y).T
+    ours = resample_mask(mask, grid).voxels
+    assert surely.any()
+    assert (np.sum(surely & ~ours), np.sum(ours & ~maybe)) == (0, 0), path.name
 
 
 def test_head_neck_has_its_organs_and_each_eye_its_hole(archive, tmp_path):
@@ -49,7 +70,8 @@ def test_ibsi_to_the_voxel(archive, tmp_path):
     assert same_region(ours, read_mask(archive("ibsi-phantom") / "mask.nii"))
 
 
-def test_analytic_shapes_have_the_volume_of_their_contours(archive):
+def test_analytic_shapes_hold_just_the_centres_inside_their_contours(archive):
+    """A count of 0.6 mm voxels is not the contours' area: for one cone it is 3.2% more."""
     folder = archive("analytic-shapes")
     with pytest.raises(InputError, match="3 CT series"):
         read(folder, contours=False)
@@ -57,21 +79,24 @@ def test_analytic_shapes_have_the_volume_of_their_contours(archive):
     assert len(paths) == 45
     for path in paths:
         gap_mm = int(path.stem.split("_")[1]) // 10
-        [mask] = masks_of(read(folder, [f"{gap_mm} mm CT"], [path.name])).values()
-        loops = [loop for roi in read_structure_set(path).rois for loop in roi.contours_mm]
-        expected_cc = sum(shapely.Polygon(loop[:, :2]).area for loop in loops) * gap_mm / 1000
-        assert mask.volume_cc == pytest.approx(expected_cc, rel=0.05), path.name
+        [(name, mask)] = masks_of(read(folder, [f"{gap_mm} mm CT"], [path.name])).items()
+        assert mask.grid.spacing_mm == pytest.approx((0.6, 0.6, gap_mm))
+        assert_fills_its_contours(mask, path, name)
 
 
 def test_feet_first_contours_sit_on_the_anatomy(archive):
     case = read(archive("feet-first"))
-    body = resample_mask(masks_of(case)["BODY"], case.ct.grid).voxels
-    tissue = case.ct.voxels > -300
-    share = (body & tissue).sum() / tissue.sum()
-    assert share > 0.95
-    assert all(
-        (np.flip(body, axis) & tissue).sum() / tissue.sum() < share - 0.01 for axis in range(3)
+    assert_fills_its_contours(
+        masks_of(case)["BODY"], archive("feet-first") / "rtstruct.dcm", "BODY"
     )
+    body = resample_mask(masks_of(case)["BODY"], case.ct.grid).voxels
+    # The couch is as dense as tissue, and rightly outside the body. It does not touch the phantom.
+    pieces, _ = ndimage.label(case.ct.voxels > -300)
+    phantom = pieces == np.bincount(pieces[pieces > 0]).argmax()
+    assert body[phantom].mean() == pytest.approx(0.99585, abs=1e-5)
+    moved = [np.flip(body, axis) for axis in range(3)]
+    moved += [np.roll(body, step, axis) for axis in range(3) for step in (-1, 1)]
+    assert max(other[phantom].mean() for other in moved) < 0.993
 
 
 def test_every_contour_plane_of_the_uneven_pelvis_is_kept(archive):
