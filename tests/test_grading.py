@@ -1,16 +1,20 @@
 """The grading study, on made-up sheets."""
 
 import csv
+import hashlib
 import json
+import os
 import shutil
+import stat
 from collections import Counter
+from itertools import permutations
 
 import numpy as np
 import pydicom
 import pytest
 from scipy import stats
 from selenium.webdriver.common.by import By
-from support import phantom, rows_of, run, wait_until
+from support import files_in, phantom, rows_of, run, wait_until
 
 from atlasseg.formats.cases import write_nifti_case
 from atlasseg.formats.sheets import read_sheets
@@ -56,6 +60,16 @@ def test_nothing_that_the_graders_get_tells_the_versions_apart(study):
         tags.setdefault(entry.case, set()).add(dataset.to_json().replace(entry.code, ""))
     assert [len(kinds) for kinds in tags.values()] == [1, 1]
     assert len(list((out / "graders" / "ct").iterdir())) == 1
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX file modes")
+def test_only_its_owner_can_read_the_key(study):
+    assert stat.S_IMODE((study[0] / "key.json").stat().st_mode) == 0o600
+
+
+def test_no_checksum_confirms_a_guess_at_the_key(study):
+    checksum = hashlib.sha256((study[0] / "key.json").read_bytes()).hexdigest().encode()
+    assert [path for path, content in files_in(study[0]).items() if checksum in content] == []
 
 
 def test_each_sitting_has_an_even_mix_of_versions():
@@ -135,7 +149,8 @@ def test_the_analysis_matches_scipy_and_arithmetic():
     found = analyse(marks, key)
     auto, manual = found.grades
     assert (auto.counts, manual.counts, manual.p) == ((5, 5, 2), (10, 2, 0), None)
-    assert auto.p == pytest.approx(stats.wilcoxon([1, 1, 1, 1, 2, 2, -1]).pvalue)
+    # Five pairs differ by one grade and two by two. 1 + 5 of the signings are as one-sided.
+    assert auto.p == pytest.approx(2 * 6 / 2**7)
     [share] = found.as_good_as_manual
     good = [1] * 6 + [0] * 7
     assert (share.pairs, share.missed, share.share) == (13, 1, pytest.approx(6 / 13))
@@ -195,7 +210,8 @@ def test_a_sheet_as_a_spreadsheet_saves_it(tmp_path, text):
         (CLEAN.replace("90", "1.250"), "line 3.*plain seconds"),
         (CLEAN.replace("90", "-4"), "line 3.*plain seconds"),
         (CLEAN.replace("12.5", "12,5"), "line 2.*more cells"),
-        (CLEAN + "G,A1,STEM,C,90\n", "line 4.*another grade"),
+        (CLEAN + "G,A1,STEM,C,90\n", "line 4.*line 3 has another grade.*which is later"),
+        (CLEAN.replace("90", "1e999"), "line 3.*too large"),
         (CLEAN.replace("grading_s", "editing_min"), "editing_min"),
         (CLEAN.replace("code", "id"), "no header"),
         (CLEAN.replace("G,", "Ü,").encode("cp1252"), "CSV UTF-8"),
@@ -204,6 +220,55 @@ def test_a_sheet_as_a_spreadsheet_saves_it(tmp_path, text):
 def test_an_ambiguous_sheet_names_the_line_and_the_cause(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
         marks_from(tmp_path, text)
+
+
+def dated(grade, when, editing_s=""):
+    return f"grader,code,organ,grade,editing_s,graded_at\nG,A1,STEM,{grade},{editing_s},{when}\n"
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later"),
+    [
+        ("2024-05-01T09:00:00", "2024-05-01T09:00:01"),
+        ("2024-05-01", "2024-05-02"),
+        ("2024-05-01 09:00", "2024-05-01T09:01:00.000+02:00"),
+        ("2024-10-27T02:50:00+02:00", "2024-10-27T02:10:00+01:00"),
+    ],
+)
+def test_the_later_of_two_values_counts_with_a_notice(tmp_path, earlier, later):
+    for texts in permutations([dated("C", earlier, 45), dated("B", later, 50), dated("", "")]):
+        marks = marks_from(tmp_path, *texts)
+        assert [(mark.grade, mark.editing_s) for mark in marks] == [("B", 50)]
+        assert analyse(marks, made_up_key()).notices[-2:] == (
+            "G's editing_s for A1 Brainstem was corrected from 45 to 50",
+            "G's grade for A1 Brainstem was corrected from C to B",
+        )
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "cause"),
+    [
+        ("2024-05-01T09:00:00", "2024-05-01T09:00:00", "dates do not tell"),
+        ("2024-05-01", "2024-05-01T09:00:00", "dates do not tell"),
+        ("2024-05-01 09:00", "2024-05-01T09:00:30", "dates do not tell"),
+        ("2024-05-01", "", "no ISO date"),
+        ("01/05/2024", "02/05/2024", "no ISO date"),
+    ],
+)
+def test_two_values_of_which_neither_is_known_to_be_later(tmp_path, first, second, cause):
+    with pytest.raises(InputError, match=f"1.csv, line 2.* is B.*0.csv, line 2.* C.*{cause}"):
+        marks_from(tmp_path, dated("C", first), dated("B", second))
+
+
+def test_a_name_is_one_grader_however_its_accents_and_spaces_are_stored(tmp_path):
+    texts = (CLEAN.replace("G,", f"{name},") for name in ("Zo\xeb Li", "zoe\u0308\xa0 li"))
+    assert [mark.grader for mark in marks_from(tmp_path, *texts)] == ["Zo\xeb Li"] * 2
+
+
+def test_a_correction_does_not_hide_that_versions_were_graded_too_close_together(tmp_path):
+    first = dated("C", "2024-05-01") + "G,M1,STEM,A,,2024-05-02\n"
+    marks = marks_from(tmp_path, first, dated("B", "2024-06-01"))
+    assert any("under 7 days" in notice for notice in analyse(marks, made_up_key()).notices)
 
 
 def test_two_unsigned_sheets_of_one_name_are_two_graders(tmp_path):

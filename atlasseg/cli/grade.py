@@ -20,7 +20,7 @@ def prepare(
     ],
     out: options.Out,
     seed: Annotated[
-        int | None, typer.Option(min=0, help="Repeats a shuffle. Keep it secret.")
+        int | None, typer.Option(min=0, help="Repeats a shuffle. Keep it long and secret.")
     ] = None,
     organ: options.Organs = None,
     site: options.SiteFile = None,

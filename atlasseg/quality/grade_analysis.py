@@ -93,7 +93,7 @@ def analyse(marks: Sequence[Mark], key: Key) -> Analysis:
         tuple(_shares(graded, pairs, key)),
         tuple(_dice_by_grade([auto for auto, by_hand in pairs if by_hand.grade == "A"])),
         tuple(_time_saved(marks)),
-        tuple(_notices(graded, key)),
+        (*_notices(graded, key), *sorted(notice for mark in marks for notice in mark.notices)),
     )
 
 
@@ -178,9 +178,9 @@ def _notices(graded: Sequence[Mark], key: Key) -> Iterator[str]:
     for grader, marks in _grouped(graded, lambda mark: mark.grader).items():
         if len(marks) < total:
             yield f"{grader} graded {len(marks)} of the {total} contours"
-        if undated := sum(mark.graded_at is None for mark in marks):
+        if undated := sum(not mark.graded_at for mark in marks):
             yield f"{undated} of {grader}'s grades have no ISO date to check the gap by"
         for case, same in _grouped(marks, lambda mark: mark.entry.case).items():
-            days = sorted({(m.graded_at.date(), m.entry.code) for m in same if m.graded_at})
+            days = sorted({(when.date(), m.entry.code) for m in same for when in m.graded_at})
             if any(x != y and (b - a).days < GAP_DAYS for (a, x), (b, y) in pairwise(days)):
                 yield f"{grader} graded two versions of {case} under {GAP_DAYS} days apart"

@@ -43,7 +43,11 @@ class Key(BaseModel):
 
 @dataclass(frozen=True)
 class Mark:
-    """One row of a sheet. A row may have times and no grade."""
+    """What counts for one grader and contour. It may have times and no grade.
+
+    `graded_at` has each time at which it was graded, by the grader's clock. `notices` tell of
+    corrections, and of times that were not understood.
+    """
 
     grader: str
     entry: Entry
@@ -52,7 +56,8 @@ class Mark:
     grading_s: float | None = None
     editing_s: float | None = None
     scratch_s: float | None = None
-    graded_at: datetime | None = None
+    graded_at: tuple[datetime, ...] = ()
+    notices: tuple[str, ...] = ()
 
 
 def sittings(cases: int, versions: int, random: np.random.Generator) -> list[list[int]]:

@@ -12,7 +12,7 @@ from atlasseg.formats.cases import Case, check_choices, read_case, read_mask_fil
 from atlasseg.formats.dicom.choice import Choices
 from atlasseg.formats.dicom.ct_writer import write_ct
 from atlasseg.formats.dicom.rtstruct_writer import Drawn, Provenance, write_rtstruct
-from atlasseg.formats.sheets import COLUMNS
+from atlasseg.formats.sheets import COLUMNS, PAGE_COLUMNS
 from atlasseg.formats.site import Site
 from atlasseg.formats.sources import find_cases
 from atlasseg.formats.tables import write_csv
@@ -25,6 +25,7 @@ from atlasseg.reports.pages import render
 from atlasseg.results import CaseResult
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output import is_intact, output_folder
+from atlasseg.runtime.private import write_private
 from atlasseg.runtime.progress import SILENT, Progress
 from atlasseg.workflows.publish import stored_results
 
@@ -44,7 +45,7 @@ def prepare_study(
 ) -> Key:
     """`cases` have the manual contours, and each of `automatic` is an output folder of `segment`.
 
-    Graders get `out/graders`. The key is beside that folder, not in it.
+    Graders get `out/graders`. The key is beside that folder, and only its owner can read it.
     """
     site, choices, sources = site or Site(), choices or Choices(), find_cases(cases, progress)
     check_choices(choices, sources)
@@ -64,7 +65,8 @@ def prepare_study(
                 study.add(case, _versions(case, runs, site), order)
                 progress.advance(_STAGE)
             key = study.finish()
-            (folder / KEY).write_text(key.model_dump_json(indent=2), encoding="utf-8")
+            # Not among the listed files: its checksum would confirm a guess at the versions.
+            write_private(out / KEY, key.model_dump_json(indent=2).encode())
     return key
 
 
@@ -176,7 +178,7 @@ class _Study:
         study = {
             "id": joint_digest(sets)[:12],
             "gapDays": GAP_DAYS,
-            "columns": COLUMNS,
+            "columns": PAGE_COLUMNS,
             "sets": sets,
         }
         (self.folder / "grading.html").write_text(

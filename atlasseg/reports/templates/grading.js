@@ -1,17 +1,18 @@
-// Records one grader's grades and times. It knows nothing of which version a code stands for.
-"use strict";
+// The grading page. It knows nothing of which version a code stands for.
 
 const part = (id) => document.getElementById(id);
 const study = JSON.parse(part("study").textContent);
+const logs = new Logs(study.id);
 const DAY_MS = 24 * 3600 * 1000;
-let marks = {};
+// Those whose work in this tab is in no saved sheet yet.
+const unsaved = new Set();
+let grader = "";
+let current = study.sets[0];
 let startedMs = null;
+let rows = [];
 
-const grader = () => part("grader").value.trim();
-const storeName = () => `atlasseg ${study.id} ${grader().toLowerCase()}`;
-const current = () => study.sets[part("sets").selectedIndex];
-const markOf = (set, organ) => (marks[`${set.code} ${organ}`] ??= {});
-const localTime = (ms) => new Date(ms - new Date(ms).getTimezoneOffset() * 60000).toISOString();
+const marks = () => marksOf(logs.events(grader));
+const isGraded = (set, markOf) => set.organs.every((organ) => markOf(set, organ).grade);
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -19,94 +20,188 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-// A week after this grader last saw another version of the same patient.
-function opensMs(set) {
-  const others = study.sets.filter((other) => other.patient === set.patient && other !== set);
-  const seen = others.flatMap((other) => other.organs.map((organ) => markOf(other, organ).ms ?? 0));
+// A week after this grader last graded another version of the same patient.
+function opensMs(markOf) {
+  const others = study.sets.filter((set) => set.patient === current.patient && set !== current);
+  const seen = others.flatMap((set) => set.organs.map((organ) => markOf(set, organ).ms ?? 0));
   return Math.max(0, ...seen) + study.gapDays * DAY_MS;
 }
 
-function record(mark, values) {
-  Object.assign(mark, values);
-  localStorage.setItem(storeName(), JSON.stringify(marks));
+function record(event, replaces) {
+  logs.add(grader, { ...event, code: current.code, ms: logs.nextMs(grader) }, replaces);
 }
 
-function grade(mark, letter) {
-  const now = Date.now();
-  const seconds = (mark.grading_s ?? 0) + (now - startedMs) / 1000;
-  record(mark, { grade: letter, grading_s: Math.round(10 * seconds) / 10, ms: now });
-  startedMs = current().organs.every((organ) => markOf(current(), organ).grade) ? null : now;
+function recordClock() {
+  if (startedMs === null) return;
+  const run = { code: current.code, fromMs: startedMs, ms: logs.nowMs() };
+  logs.add(grader, run, (event) => event.fromMs === startedMs);
+}
+
+function pause() {
+  recordClock();
+  startedMs = null;
+}
+
+function grade(organ, letter) {
+  logs.read();
+  recordClock();
+  record({ organ, grade: letter, seconds: spentSeconds(logs.events(grader), current) });
+  unsaved.add(nameKey(grader));
+  if (isGraded(current, marks())) startedMs = null;
   show();
 }
 
-function row(set, organ) {
-  const mark = markOf(set, organ);
-  const buttons = ["A", "B", "C"].map((letter) => {
-    const state = { disabled: startedMs === null, ariaPressed: mark.grade === letter };
-    return element("button", { ...state, onclick: () => grade(mark, letter) }, letter);
-  });
-  const times = ["editing_s", "scratch_s"].map((name) => {
-    const onchange = (event) => record(mark, { [name]: event.target.value });
-    const state = { value: mark[name] ?? "", disabled: !grader(), ariaLabel: `${organ} ${name}` };
-    return element("input", { type: "number", min: 0, onchange, ...state });
-  });
-  const numbers = [mark.grading_s ?? "", ...times];
-  return element(
-    "tr",
-    {},
-    element("td", {}, organ),
-    element("td", {}, ...buttons),
-    ...numbers.map((content) => element("td", { className: "number" }, content)),
+// The text is kept as it was typed, so that no half-typed time can stand in for it.
+function type(organ, time, text) {
+  if (text === (marks()(current, organ)[time]?.text ?? "")) return;
+  const isSame = (event) => event.code === current.code && event.organ === organ && event.time === time;
+  record({ organ, time, text }, isSame);
+  unsaved.add(nameKey(grader));
+  show();
+}
+
+function timeField(organ, time) {
+  const input = element("input", { autocomplete: "off", ariaLabel: `${organ} ${time}_s` });
+  input.oninput = input.onchange = () => type(organ, time, input.value);
+  return { time, input, output: element("output", {}) };
+}
+
+function newRow(organ) {
+  const button = (letter) => element("button", { onclick: () => grade(organ, letter) }, letter);
+  const numberCell = (...children) => element("td", { className: "number" }, ...children);
+  const buttons = ["A", "B", "C"].map(button);
+  const fields = TIMES.map((time) => timeField(organ, time));
+  const spent = numberCell();
+  const cells = [element("td", {}, organ), element("td", {}, ...buttons), spent];
+  const line = element("tr", {}, ...cells, ...fields.map((f) => numberCell(f.input, f.output)));
+  return { organ, buttons, spent, fields, line };
+}
+
+// In place, since a new field would lose the cursor of someone who is typing.
+function showRow(row, mark, canGrade) {
+  for (const button of row.buttons) {
+    Object.assign(button, { disabled: !canGrade, ariaPressed: mark.grade === button.textContent });
+  }
+  row.spent.textContent = mark.seconds ?? "";
+  for (const { time, input, output } of row.fields) {
+    const text = mark[time]?.text ?? "";
+    const { seconds, fault } = readTime(text);
+    if (input.value !== text) input.value = text;
+    Object.assign(input, { disabled: !grader, ariaInvalid: Boolean(fault) });
+    if (fault) output.textContent = `Refused: ${fault}`;
+    else output.textContent = seconds === undefined ? "" : `= ${seconds} s`;
+  }
+}
+
+function showIf(id, isShown, text) {
+  part(id).hidden = !isShown;
+  if (part(id).textContent !== text) part(id).textContent = text;
+}
+
+function storageFault() {
+  if (logs.isBlocked || logs.unstored.size) {
+    return "This browser cannot store your work. Save the sheet before you close this tab, and hand in every sheet that you save.";
+  }
+  if (logs.damaged.size) {
+    return "Some of the work stored in this browser cannot be read. Hand in your earlier sheets too.";
+  }
+  return "";
+}
+
+function refusedTimes(markOf) {
+  return study.sets.flatMap((set) =>
+    set.organs.flatMap((organ) => {
+      const texts = TIMES.map((time) => markOf(set, organ)[time]?.text ?? "");
+      return texts.filter((text) => readTime(text).fault).map((text) => `${set.code} ${organ}: ${text}`);
+    }),
   );
+}
+
+function showNotices(markOf) {
+  const refused = refusedTimes(markOf);
+  const others = logs.graders();
+  const isNew = grader && !others.includes(nameKey(grader));
+  showIf("storage", storageFault(), storageFault());
+  showIf("refused", refused.length, ["These times do not count until you type them again:", ...refused].join("\n"));
+  showIf("others", isNew && others.length, `Nothing is stored under this name. There is work under: ${others.join("; ")}.`);
+  part("unsaved").hidden = !unsaved.size;
 }
 
 function show() {
-  const set = current();
-  const early = Date.now() < opensMs(set);
-  const graded = study.sets.filter((each) => each.organs.every((organ) => markOf(each, organ).grade));
-  part("title").textContent = `Patient ${set.patient}, structure set ${set.code}`;
-  part("wait").hidden = !early;
-  part("wait").textContent = `You graded this patient recently. Wait until ${new Date(opensMs(set)).toLocaleString()}.`;
-  part("clock").disabled = early || !grader();
+  const markOf = marks();
+  const isEarly = Date.now() < opensMs(markOf);
+  if (isEarly) pause();
+  const graded = study.sets.filter((set) => isGraded(set, markOf));
+  const spent = Math.floor(spentSeconds(logs.events(grader), current));
+  part("title").textContent = `Patient ${current.patient}, structure set ${current.code}`;
+  showIf("wait", isEarly, `You graded this patient recently. Wait until ${new Date(opensMs(markOf)).toLocaleString()}.`);
+  showIf("spent", startedMs !== null || spent, `${spent} s so far, for the next organ that you grade`);
+  part("reset").hidden = !spent;
+  part("clock").disabled = isEarly || !grader;
   part("clock").textContent = startedMs === null ? "Start" : "Pause";
-  part("done").textContent = grader() ? `${graded.length} of ${study.sets.length} graded` : "Enter your name first";
-  part("organs").replaceChildren(...set.organs.map((organ) => row(set, organ)));
+  part("save").disabled = !grader;
+  part("done").textContent = grader ? `${graded.length} of ${study.sets.length} graded` : "Enter your name first";
+  for (const row of rows) showRow(row, markOf(current, row.organ), startedMs !== null);
+  showNotices(markOf);
 }
 
-function open(index) {
+function openSet(index) {
+  pause();
   part("sets").selectedIndex = Math.min(index, study.sets.length - 1);
-  startedMs = null;
+  current = study.sets[part("sets").selectedIndex];
+  rows = current.organs.map(newRow);
+  part("organs").replaceChildren(...rows.map((row) => row.line));
   show();
 }
 
-function sheet() {
-  // The apostrophe keeps a spreadsheet from running a name as a formula.
-  const cell = (value) => `"${String(value ?? "").replace(/^[=+@-]/, "'$&").replaceAll('"', '""')}"`;
-  const rows = study.sets.flatMap((set) =>
-    set.organs.map((organ) => {
-      const mark = markOf(set, organ);
-      const when = mark.ms && localTime(mark.ms).slice(0, 19);
-      const values = { ...mark, grader: grader(), code: set.code, organ, graded_at: when };
-      return study.columns.map((name) => cell(values[name]));
-    }),
-  );
-  return "\ufeff" + [study.columns, ...rows].map((cells) => cells.join(",") + "\r\n").join("");
+function changeGrader() {
+  pause();
+  grader = part("grader").value.trim().normalize();
+  logs.read();
+  const markOf = marks();
+  openSet(Math.max(0, study.sets.findIndex((set) => !isGraded(set, markOf))));
+}
+
+function toggleClock() {
+  if (startedMs === null) startedMs = logs.nextMs(grader);
+  else pause();
+  show();
+}
+
+function resetClock() {
+  record({ isReset: true });
+  show();
+}
+
+// Takes in what other tabs did, and records a running clock, since a crash gives no warning.
+function refresh() {
+  if (!grader) return;
+  logs.read();
+  recordClock();
+  show();
+}
+
+function saveSheet() {
+  logs.read();
+  const sheet = new Blob([sheetText(study, grader, marks())], { type: "text/csv" });
+  element("a", { href: URL.createObjectURL(sheet), download: sheetName(grader, Date.now()) }).click();
+  unsaved.delete(nameKey(grader));
+  show();
 }
 
 part("sets").append(...study.sets.map((set) => new Option(`Sitting ${set.sitting}: ${set.code}`)));
-part("sets").onchange = () => open(part("sets").selectedIndex);
-part("next").onclick = () => open(part("sets").selectedIndex + 1);
-part("grader").oninput = () => {
-  marks = JSON.parse(localStorage.getItem(storeName()) ?? "{}");
-  const todo = study.sets.findIndex((set) => set.organs.some((organ) => !markOf(set, organ).grade));
-  open(Math.max(todo, 0));
-};
-part("clock").onclick = () => {
-  startedMs = startedMs === null ? Date.now() : null;
-  show();
-};
-part("save").onclick = () => {
-  const href = URL.createObjectURL(new Blob([sheet()], { type: "text/csv" }));
-  element("a", { href, download: `grades-${grader().replace(/\W+/g, "_")}.csv` }).click();
-};
-show();
+part("sets").onchange = () => openSet(part("sets").selectedIndex);
+part("next").onclick = () => openSet(part("sets").selectedIndex + 1);
+part("grader").oninput = changeGrader;
+part("clock").onclick = toggleClock;
+part("reset").onclick = resetClock;
+part("save").onclick = saveSheet;
+addEventListener("focus", refresh);
+addEventListener("pagehide", pause);
+// Even where storage works: a private window, for one, forgets it on closing.
+addEventListener("beforeunload", (event) => {
+  recordClock();
+  if (unsaved.size) event.preventDefault();
+});
+setInterval(refresh, 1000);
+openSet(0);
