@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -165,6 +166,15 @@ def reasons_against(name, change, own=None):
 )
 def test_a_shift_out_of_the_slices_is_caught(organ, steps, words):
     assert words in reasons_against(organ, lambda voxels: np.roll(voxels, steps, (0, 1, 2)))
+
+
+def test_an_oblique_shift_does_not_slip_between_the_two_limits():
+    own = {"Parotid_L": Differences(0.9, 5.5, 1, 1, 3.0, 20, 20)}
+    found = [
+        bool(reasons_against("Parotid_L", partial(np.roll, shift=steps, axis=(0, 1, 2)), own))
+        for steps in [(0, 2, 0), (0, 0, -1), (0, 2, -1)]
+    ]
+    assert found == [False, False, True]
 
 
 def test_one_slice_up_is_no_finding():

@@ -17,22 +17,22 @@ MIN_CASES = 10
 # A limit is this many robust standard deviations above the median, which a few bad contours in the
 # library cannot move, and is never tighter than the floor.
 _SPREADS = 3.0
-_FLOOR = Differences(0.35, 4.0, 0.1, 0.15, 4.0, 9.5, 9.5)
-_CEILING = Differences(0.9, 7.0, 0.3, 0.5, 6.0, 14.0, 14.0)
+_FLOOR = Differences(0.35, 4.0, 0.1, 0.15, 3.5, 10.5, 10.5)
+_CEILING = Differences(0.9, 7.0, 0.3, 0.5, 6.0, 13.0, 13.0)
 # Where a tube stops is a matter of choice, until little of it is left.
 _TUBE_BOTTOM_SHARE = 0.6
 
 # Fitted on half of OpenKBP. Other organs, most of them small, get the last.
 _BUILT_IN = {
-    "Brainstem": Differences(0.35, 4.0, 0.121, 0.15, 4.0, 9.5, 9.5),
-    "SpinalCord": Differences(0.35, 4.0, 0.1, 0.5, 4.0, 9.5, 9.5),
-    "Bone_Mandible": Differences(0.35, 4.0, 0.1, 0.15, 4.0, 9.5, 9.5),
-    "Esophagus": Differences(0.715, 7.0, 0.179, 0.499, 4.0, 9.5, 9.5),
-    "Parotid_L": Differences(0.444, 6.593, 0.1, 0.15, 4.0, 9.5, 9.5),
-    "Parotid_R": Differences(0.477, 6.426, 0.1, 0.15, 4.0, 9.5, 9.5),
-    "Larynx": Differences(0.458, 4.0, 0.3, 0.223, 4.0, 9.5, 9.5),
+    "Brainstem": Differences(0.35, 4.0, 0.121, 0.15, 3.5, 10.5, 10.5),
+    "SpinalCord": Differences(0.35, 4.0, 0.1, 0.5, 3.5, 10.5, 10.5),
+    "Bone_Mandible": Differences(0.35, 4.0, 0.1, 0.15, 3.5, 10.5, 10.5),
+    "Esophagus": Differences(0.715, 7.0, 0.179, 0.499, 5.5, 10.5, 10.5),
+    "Parotid_L": Differences(0.444, 6.593, 0.1, 0.15, 3.5, 10.5, 10.5),
+    "Parotid_R": Differences(0.477, 6.426, 0.1, 0.15, 3.5, 10.5, 10.5),
+    "Larynx": Differences(0.458, 4.0, 0.3, 0.223, 6.0, 10.5, 10.5),
 }
-_ANY_ORGAN = Differences(0.7, 6.0, 0.3, 0.4, 5.0, 11.0, 11.0)
+_ANY_ORGAN = Differences(0.7, 6.0, 0.3, 0.4, 5.0, 10.5, 10.5)
 
 
 class Limits(BaseModel):

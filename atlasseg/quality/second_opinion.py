@@ -14,6 +14,9 @@ from atlasseg.results import Finding
 
 _SAME_ORGAN_DICE = 0.4
 _WORST_SLICES = 3
+# As a share of its limit. A shift that passes the ellipse has one such part at least.
+_WORTH_NAMING = 0.7
+_LEAST_LIMIT_MM = 1e-3
 
 
 def second_opinion(
@@ -59,13 +62,18 @@ def _beyond(found: Differences, limit: Differences, ours: Mask, drawn: Mask) -> 
         apart = (ours.voxels ^ drawn.voxels).sum(axis=(0, 1)) * (areas > 0)
         reason = f"it differs much from the automatic contour (Dice {1 - found.mismatch:.2f})"
         yield finding(reason, drawn, np.argsort(-apart, kind="stable")[:_WORST_SLICES])
-    if found.axial_shift_mm > limit.axial_shift_mm:
+    # The two limits are the half-axes of an ellipse, so that no oblique shift slips between them.
+    axial = found.axial_shift_mm / max(limit.axial_shift_mm, _LEAST_LIMIT_MM)
+    vertical = found.vertical_shift_mm / max(limit.vertical_shift_mm, _LEAST_LIMIT_MM)
+    if np.hypot(axial, vertical) <= 1:
+        return
+    if axial > _WORTH_NAMING:
         pull = np.linalg.norm(slice_shifts_mm(drawn, ours), axis=1) * np.minimum(areas, our_areas)
         reason = (
             f"it lies {found.axial_shift_mm:.0f} mm off the automatic contour within the slices"
         )
         yield finding(reason, drawn, np.argsort(-pull, kind="stable")[:_WORST_SLICES])
-    if found.vertical_shift_mm > limit.vertical_shift_mm:
+    if vertical > _WORTH_NAMING:
         fault, remedy = ("high", "lower") if rise_mm(drawn, ours) > 0 else ("low", "higher")
         reason = (
             f"it may lie too {fault}: it fits the automatic contour better "
