@@ -1,6 +1,11 @@
 """A recipe: every setting that decides a contour."""
 
-from atlasseg.fusion.settings import FusionSettings, TubeSettings
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from atlasseg.fusion.settings import FusionSettings, Steps, TubeSettings
 from atlasseg.registration.settings import (
     AllAtlases,
     RegistrationSettings,
@@ -8,12 +13,36 @@ from atlasseg.registration.settings import (
     SplineLevel,
 )
 from atlasseg.runtime.settings import Settings
+from atlasseg.runtime.text import as_text
+
+
+def _folder_name(name: str) -> str:
+    if not name.strip(". ") or re.search(r"[/\\]", name):
+        raise ValueError(f"names a folder, so it must not be blank or hold a slash; got {name!r}")
+    return as_text(name)
 
 
 class Recipe(Settings):
-    name: str
+    name: Annotated[str, AfterValidator(_folder_name)]
     registration: RegistrationSettings
     selection: SelectionSettings = AllAtlases()
     refinement: SplineLevel | None = None
     fusion: FusionSettings
     tubes: TubeSettings = TubeSettings()
+
+    @property
+    def local_detail_mm(self) -> float:
+        """The voxels of the images on which one organ is refined and its atlases are ranked."""
+        windows = [self.fusion.sigma, self.fusion.context] if isinstance(self.fusion, Steps) else []
+        return min([self.finest_level_mm, *(window.least_mm for window in windows if window)])
+
+    @property
+    def details_mm(self) -> set[float]:
+        """The voxel sizes at which each scan must be prepared."""
+        return {self.registration.detail_mm, self.local_detail_mm}
+
+    @property
+    def finest_level_mm(self) -> float:
+        """The smallest voxels that a registration is asked to run on; 0 for the scan's own."""
+        refinement_mm = [self.refinement.voxel.least_mm] if self.refinement else []
+        return min([self.registration.detail_mm, *refinement_mm])

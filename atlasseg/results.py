@@ -36,11 +36,12 @@ class OrganResult(_Record):
     agreement: float | None = None
     low_agreement: float | None = None
     similarity: float | None = None
+    median_hu: float | None = None
     dice_with_automatic: float | None = None
 
 
 class AtlasResult(_Record):
-    """`structures` maps each of the atlas's own names to its organ, or to None if left out."""
+    """Nothing here tells who the atlas is. `structures` maps its names for organs to ours."""
 
     used: bool
     reason: str = ""
@@ -57,15 +58,25 @@ class Identity(_Record):
     series_uid: str = ""
 
 
-class CaseResult(Identity):
+class Origin(Identity):
+    """The scan that a result is of, and the path that it was read from."""
+
+    source: str = ""
+    scan_digest: str = ""
+
+    def is_same_scan(self, other: "Origin") -> bool:
+        """The same pixels under another patient or series need a structure set of their own."""
+        keys = {"scan_digest", "patient_id", "series_uid"}
+        return self.model_dump(include=keys) == other.model_dump(include=keys)
+
+
+class CaseResult(Origin):
     """`error` says why a case got no contours at all."""
 
     format_version: Literal[1] = 1
     software_version: str = __version__
     command: Command = "segment"
     case: str
-    source: str = ""
-    scan_digest: str = ""
     error: str = ""
     recipe: dict[str, Any] = {}
     inputs_digest: str = ""

@@ -89,17 +89,18 @@ def test_only_what_changed_is_done_again(cases, library, expected, tmp_path):
     (out / "case_1" / "structures" / "Parotid_L.nii.gz").unlink()
     assert redone(*QUICK) == ["case_1"]
     write_nifti_case(some / "case_1", phantom(5).ct, {})
-    assert redone(*QUICK) == ["case_1"]
+    [another] = redone(*QUICK)
+    assert another.startswith("case_1_")
     write_masks(atlases / "atlas_1", phantom(1).ct.grid, {"Larynx": phantom(1).masks["Eye_L"]})
-    assert redone(*QUICK) == ["case_0", "case_1"]
-    assert redone(*QUICK, "--pipeline", "vote") == ["case_0", "case_1"]
-    assert [row["case"] for row in summary_of(out)] == NAMES
+    assert redone(*QUICK) == ["case_0", another]
+    assert redone(*QUICK, "--pipeline", "vote") == ["case_0", another]
+    assert [row["case"] for row in summary_of(out)] == sorted([*NAMES, another])
 
 
 def test_another_build_and_an_unexpected_fault(cases, library, tmp_path, monkeypatch):
     options = Options(organs=("Parotid_L",), compute=Compute(1))
     [first] = segment([cases / "case_0"], library, tmp_path, options)
-    monkeypatch.setattr(batch, "build", lambda: "another")
+    monkeypatch.setattr(batch, "software", lambda: "another")
     write_case = batch.write_case
 
     def flaky(folder, case, *rest):

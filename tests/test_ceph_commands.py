@@ -124,6 +124,8 @@ def test_a_second_run_adds_to_a_folder_and_loses_nothing(demo, tmp_path):
     (out / "a.txt").unlink()
     assert located("a.png", GREY * 0).reasons == (NOT_A_SKULL,)
     assert [path.name for path in out.glob("a[.-]*")] == ["a.json"]
+    [kept] = out.glob("earlier/*/a.json")
+    assert kept.read_bytes() == before[out / "a.json"]
 
 
 def test_workers_give_the_same_points_as_none(demo, tmp_path, monkeypatch):

@@ -65,7 +65,7 @@ def test_every_closed_roi_is_kept_under_a_safe_name(tmp_path):
     rois.append(("iso", [contour([[1, 1, 2]], "POINT")]))
     save(structure_set(rois), tmp_path / "case" / "rs.dcm")
     done = run("convert", tmp_path / "case", "--to", "nifti", "--out", tmp_path / "out")
-    with (tmp_path / "out" / "structures.csv").open(encoding="utf-8") as file:
+    with (tmp_path / "out" / "structures.csv").open(encoding="utf-8-sig") as file:
         *rows, point = csv.DictReader(file)
     assert [row["original"].lstrip("'") for row in rows] == names
     assert [row["organ"] for row in rows] == ["Brainstem"] + [""] * 6

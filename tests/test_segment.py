@@ -1,6 +1,7 @@
 """The whole job through the real command, on synthetic patients."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -105,10 +106,11 @@ def test_a_mixed_and_faulty_library(library, patient, tmp_path):
     done = run("segment", patient, "--atlases", atlases, "--out", tmp_path / "out")
     folder = tmp_path / "out" / "patient"
     result = result_of(folder)
-    dropped = {name: each["reason"] for name, each in result["atlases"].items() if not each["used"]}
-    assert dropped.keys() == {"itself", "upturned", "damaged"}
-    assert "this very scan" in dropped["itself"]
-    assert "ct.nii.gz" in dropped["damaged"]
+    dropped = [each["reason"] for each in result["atlases"].values() if not each["used"]]
+    assert len(dropped) == 3
+    assert re.search(r"atlas itself .* this very scan", done.stderr)
+    assert re.search(r"atlas upturned .* upside down and back to front", done.stderr)
+    assert re.search(r"Atlas damaged .*ct\.nii\.gz", done.stderr)
     assert result["organs"].keys() == {"Brainstem", "Parotid_L", "Eye_L"}
     assert result["organs"]["Eye_L"]["reasons"] == ["rests on only 2 atlases"]
     assert result["organs"]["Parotid_L"]["atlas_count"] == 3

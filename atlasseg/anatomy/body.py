@@ -8,7 +8,7 @@ from atlasseg.imaging.grid import bounding_window
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.runtime.errors import InputError
 
-_TISSUE_HU = -400
+TISSUE_HU = -400
 _BODY_VOXEL_MM = 5.0
 # Couch tops, base plates and masks are thinner than this; a chest wall is thicker.
 _CORE_MM = 15.0
@@ -19,7 +19,7 @@ _THIN_PARTS_MM = 25.0
 def scanned_part(ct: Image) -> Image:
     """The CT upright, without the blank slices that pad some scans: they are unknown, not air."""
     upright = ct.upright()
-    used = bounding_window(upright.voxels > _TISSUE_HU)[2]
+    used = bounding_window(upright.voxels > TISSUE_HU)[2]
     width, depth, _ = upright.grid.shape
     return upright.cropped((slice(0, width), slice(0, depth), used))
 
@@ -30,7 +30,7 @@ def find_body(ct: Image) -> Mask:
     coarse = ct.cropped(
         tuple(slice(0, size, step) for size, step in zip(ct.grid.shape, steps, strict=True))
     )
-    tissue = Mask(coarse.grid, coarse.voxels > _TISSUE_HU).trimmed()
+    tissue = Mask(coarse.grid, coarse.voxels > TISSUE_HU).trimmed()
     spacing_mm = tissue.grid.spacing_mm
     square = (*(2 * np.round((_CORE_MM / spacing_mm[:2] - 1) / 2).astype(int) + 1), 1)
     pieces, count = ndimage.label(ndimage.grey_opening(tissue.voxels, square, mode="constant"))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from atlasseg.anatomy.organs import Dictionary, Organ
 from atlasseg.anatomy.sides import contradicts
+from atlasseg.anatomy.spelling import spelling, without_accents
 from atlasseg.imaging.cases import Structure
 from atlasseg.imaging.volumes import Mask
 
@@ -14,6 +15,10 @@ _MACHINE_PREFIX = re.compile(r"^\s*DLC?[_ -]", re.IGNORECASE)
 _PLANNING_WORD = re.compile(
     r"[pcgi]tv|prv|margin|avoid|\+|\d *[cm]m|[ _-](opt|old)$", re.IGNORECASE
 )
+_TARGET_WORD = re.compile(
+    r"[pcgi]tv|tumou?r|tumeur|lesion|metasta|boost|target|zielvol", re.IGNORECASE
+)
+_BODY_NAMES = ("body", "external", "outline", "patient", "bodycontour", "outercontour")
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,16 @@ class Naming:
     def __str__(self) -> str:
         outcome = f"is {self.organ}" if self.organ else "is left out"
         return f"{self.name!r} {outcome}" + (f": {self.note}" if self.note else "")
+
+
+def names_target(name: str) -> bool:
+    """Whether a name is that of a tumour or a target volume, which is one patient's alone."""
+    return bool(_TARGET_WORD.search(without_accents(name)))
+
+
+def names_body(name: str) -> bool:
+    """Whether a name is one that planning systems give to the patient's outline."""
+    return spelling(name).stem in _BODY_NAMES
 
 
 def organ_named(name: str, dictionary: Dictionary) -> Organ | None:

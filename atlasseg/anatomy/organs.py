@@ -43,6 +43,17 @@ class Organ:
         return self.name.startswith("Bone")
 
     @property
+    def is_body(self) -> bool:
+        """Whether this is the patient's outline, which comes from the CT and not from atlases."""
+        return self.roi_type == "EXTERNAL" and not self.parts
+
+    @property
+    def twin(self) -> str | None:
+        """The name of the same organ on the other side."""
+        other = {"_L": "_R", "_R": "_L"}.get(self.name[-2:])
+        return other and self.name[:-2] + other
+
+    @property
     def rgb(self) -> tuple[int, ...]:
         return tuple(bytes.fromhex(self.colour.removeprefix("#")))
 

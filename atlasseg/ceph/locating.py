@@ -1,5 +1,6 @@
 """`ceph locate`: traces radiographs with a model."""
 
+import shutil
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -16,7 +17,6 @@ from atlasseg.ceph.picture import draw_tracing
 from atlasseg.ceph.point_files import write_points
 from atlasseg.ceph.radiographs import (
     Radiograph,
-    as_text,
     find_radiographs,
     read_radiograph,
     stated_scale,
@@ -28,11 +28,13 @@ from atlasseg.runtime.cluster import Compute, Pending, start_cluster
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output import OutputFolder, output_folder
 from atlasseg.runtime.progress import SILENT, Progress
+from atlasseg.runtime.text import as_text
 
 # A tracing, and its picture as a PNG file unless it failed.
 _Drawn: TypeAlias = tuple[Tracing, bytes]
 
 _STAGE = "Radiographs"
+_EARLIER = "earlier"
 # For fewer, starting the workers takes longer than the work.
 _WORTH_A_CLUSTER = 16
 
@@ -111,9 +113,14 @@ def _published(output: OutputFolder, found: Tracing, picture: bytes) -> Tracing:
     record, points, drawing = (f"{found.image}{end}" for end in (".json", ".txt", "-tracing.png"))
     try:
         earlier = _stored(output.path / record)
-        if earlier and earlier.landmarks and _is_another(earlier, found):
+        is_another = earlier and earlier.landmarks and earlier.image_digest != found.image_digest
+        if earlier and is_another and earlier.source != found.source:
             raise InputError(f"{output.path} has the tracing of {earlier.source} under this name")
         with output.files(replacing={points, drawing}.__contains__) as folder:
+            if earlier and is_another:
+                # Every patient's film may be saved to one path.
+                shelf = folder / _EARLIER / earlier.image_digest[:8]
+                _copy([output.path / name for name in (record, points, drawing)], shelf)
             (folder / record).write_text(found.model_dump_json(indent=2), encoding="utf-8")
             if found.landmarks:
                 write_points(folder / points, found.pixels)
@@ -123,8 +130,10 @@ def _published(output: OutputFolder, found: Tracing, picture: bytes) -> Tracing:
     return found
 
 
-def _is_another(earlier: Tracing, later: Tracing) -> bool:
-    return earlier.source != later.source and earlier.image_digest != later.image_digest
+def _copy(files: Sequence[Path], folder: Path) -> None:
+    folder.mkdir(parents=True)
+    for file in filter(Path.is_file, files):
+        shutil.copy2(file, folder)
 
 
 def _stored(path: Path) -> Tracing | None:

@@ -94,6 +94,10 @@ def _check_alike(found: Sequence[tuple[str, Points]], path: Path) -> None:
 def _listed(path: Path) -> Points:
     """Lines of x and y. The challenge's files end with eight classes, which are not read."""
     lines = [(n, cells) for n, line in enumerate(read_lines(path), 1) if (cells := _cells(line))]
+    if len(lines) > 2 * MAX_LANDMARKS:
+        raise InputError(
+            f"{path}: has {len(lines)} lines and no header; the limit is {MAX_LANDMARKS} landmarks"
+        )
     while lines and _is_title(lines[0][1]):
         line, cells = lines.pop(0)
         if [cell.lower() for cell in cells] == ["y", "x"]:

@@ -25,6 +25,7 @@ from atlasseg.formats.dicom.files import (
 from atlasseg.imaging.arrays import Floats
 from atlasseg.runtime.errors import InputError, reading
 from atlasseg.runtime.progress import SILENT, Progress
+from atlasseg.runtime.text import as_text
 
 SIDE_PIXELS = (64, 10_000)
 PIXEL_MM = (0.005, 2.0)
@@ -77,11 +78,6 @@ def stated_scale(pixel_mm: float | None) -> Scale:
             f"--pixel-mm must be from {PIXEL_MM[0]:g} to {PIXEL_MM[1]:g}, got {pixel_mm:g}"
         )
     return Scale() if pixel_mm is None else Scale(pixel_mm, source="--pixel-mm")
-
-
-def as_text(value: object) -> str:
-    """With a mark for each byte of a file's name that is not UTF-8."""
-    return str(value).encode(errors="surrogateescape").decode(errors="replace")
 
 
 def image_name(file_name: str) -> str:

@@ -1,5 +1,6 @@
 """The `atlasseg` command. Each one imports its workflow late, so that `--help` is quick."""
 
+import logging
 import os
 import signal
 import sys
@@ -12,9 +13,16 @@ import typer
 
 from atlasseg import __version__
 from atlasseg.cli import ceph, grade, options, printing
-from atlasseg.cli.terminal import SOME_CASE_FAILED, UNUSABLE, say, shown_progress, warn
+from atlasseg.cli.terminal import (
+    SOME_CASE_FAILED,
+    UNUSABLE,
+    open_terminal,
+    say,
+    shown_progress,
+    warn,
+)
 from atlasseg.results import CaseResult
-from atlasseg.runtime.errors import AtlassegError, InputError
+from atlasseg.runtime.errors import InputError, explained
 
 app = typer.Typer(
     add_completion=False,
@@ -37,12 +45,15 @@ def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
+    verbose: options.Verbose = False,
 ) -> None:
     """Contours head-and-neck organs at risk on planning CT. Not a medical device."""
 
 
 @app.command()
-def demo(out: options.Out, workers: options.Workers = None) -> None:
+def demo(
+    out: options.Out, workers: options.Workers = None, verbose: options.Verbose = False
+) -> None:
     """Run the whole job on synthetic patients, offline."""
     from atlasseg.metrics.scores import SURFACE_TOLERANCE_MM
     from atlasseg.runtime.cluster import Compute
@@ -70,6 +81,7 @@ def segment(
     structure_set: options.StructureSets = None,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
+    verbose: options.Verbose = False,
 ) -> None:
     """Contour one case or many."""
     from atlasseg.workflows.segment import segment
@@ -95,6 +107,7 @@ def check(
     structure_set: options.StructureSets = None,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
+    verbose: options.Verbose = False,
 ) -> None:
     """Give a second opinion on the contours that a case has."""
     from atlasseg.workflows.check import check
@@ -123,6 +136,7 @@ def audit(
     structure_set: options.StructureSets = None,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
+    verbose: options.Verbose = False,
 ) -> None:
     """Find what is wrong or uneven in an atlas library."""
     from atlasseg.workflows.audit import audit
@@ -143,6 +157,7 @@ def score(
     site: options.SiteFile = None,
     series: options.Series = None,
     structure_set: options.StructureSets = None,
+    verbose: options.Verbose = False,
 ) -> None:
     """Compare two sets of contours. An organ that AUTO lacks scores Dice 0."""
     from atlasseg.formats.site import read_site
@@ -169,6 +184,7 @@ def validate(
     structure_set: options.StructureSets = None,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
+    verbose: options.Verbose = False,
 ) -> None:
     """Contour each patient of a library from the others, and report the scores."""
     from atlasseg.formats.recipes import read_recipe
@@ -196,6 +212,7 @@ def convert(
     site: options.SiteFile = None,
     series: options.Series = None,
     structure_set: options.StructureSets = None,
+    verbose: options.Verbose = False,
 ) -> None:
     """Write a case, image and contours, as NIfTI or DICOM."""
     from atlasseg.formats.site import read_site
@@ -216,6 +233,7 @@ def fetch(
     out: options.Out,
     patient: Annotated[list[str] | None, typer.Option(help="Only this one. Repeatable.")] = None,
     mirror: Annotated[str | None, typer.Option(metavar="URL", help="Another server.")] = None,
+    verbose: options.Verbose = False,
 ) -> None:
     """Download a public atlas library. Run it again to resume."""
     from atlasseg.workflows.fetch import fetch_openkbp
@@ -233,8 +251,9 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A batch system stops a job with SIGTERM, which should tidy up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    open_terminal()
     try:
         app(prog_name="atlasseg")
-    except AtlassegError as error:
-        warn(f"Error: {error}")
+    except Exception as error:
+        logging.getLogger(__name__).exception("Error: %s", explained(error))
         sys.exit(UNUSABLE if isinstance(error, InputError) else SOME_CASE_FAILED)

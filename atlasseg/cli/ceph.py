@@ -27,7 +27,9 @@ Seed: TypeAlias = Annotated[int, typer.Option(min=0, help="The same seed gives t
 
 
 @app.command()
-def demo(out: options.Out, workers: options.Workers = None) -> None:
+def demo(
+    out: options.Out, workers: options.Workers = None, verbose: options.Verbose = False
+) -> None:
     """Train on synthetic radiographs and trace another, offline."""
     from atlasseg.ceph.demo import run_demo
     from atlasseg.runtime.cluster import Compute
@@ -50,6 +52,7 @@ def train(
     pixel_mm: PixelMm = None,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
+    verbose: options.Verbose = False,
 ) -> None:
     """Train a landmark model on traced radiographs."""
     from atlasseg.ceph.training import train
@@ -68,6 +71,7 @@ def locate(
     pixel_mm: PixelMm = None,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
+    verbose: options.Verbose = False,
 ) -> None:
     """Find the landmarks, measure, and draw the tracing."""
     from atlasseg.ceph.locating import locate
@@ -99,6 +103,7 @@ def measure(
     images: Annotated[
         Path | None, typer.Option(metavar="DIR", help="DICOM images, for their pixel size.")
     ] = None,
+    verbose: options.Verbose = False,
 ) -> None:
     """Measure and classify points that a person placed or corrected."""
     from atlasseg.ceph.measuring import measure
@@ -131,6 +136,7 @@ def validate(
     pixel_mm: PixelMm = None,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
+    verbose: options.Verbose = False,
 ) -> None:
     """Cross-validate, and report the errors and the classes."""
     from atlasseg.ceph.validating import validate

@@ -26,6 +26,7 @@ def prepare(
     site: options.SiteFile = None,
     series: options.Series = None,
     structure_set: options.StructureSets = None,
+    verbose: options.Verbose = False,
 ) -> None:
     """Make coded structure sets, a grading page and the key."""
     from atlasseg.formats.site import read_site
@@ -46,6 +47,7 @@ def analyse(
     ],
     key: Annotated[Path, typer.Option(metavar="FILE", help="The key.json from prepare.")],
     out: options.Out,
+    verbose: options.Verbose = False,
 ) -> None:
     """Report the grades, and the time saved."""
     from atlasseg.workflows.grade_analyse import analyse_study

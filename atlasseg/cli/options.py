@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 from typer import Argument, Option
 
+from atlasseg.cli.terminal import be_verbose
+
 if TYPE_CHECKING:
     from atlasseg.formats.dicom.choice import Choices
     from atlasseg.workflows.options import Options
@@ -42,6 +44,10 @@ Workers: TypeAlias = Annotated[
 ]
 Scheduler: TypeAlias = Annotated[
     str | None, Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+]
+Verbose: TypeAlias = Annotated[
+    bool,
+    Option("--verbose", callback=be_verbose, help="Show all that is logged, with tracebacks."),
 ]
 
 

@@ -51,9 +51,6 @@ def print_result(result: CaseResult) -> None:
         )
     for notice in result.notices:
         say(f"Note: {notice}")
-    if not result.failed:
-        for name, reason in result.dropped_atlases().items():
-            say(f"Atlas {name} was left out: {reason}")
 
 
 def print_converted(converted: "Converted") -> None:

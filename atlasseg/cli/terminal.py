@@ -1,6 +1,10 @@
 """Progress, messages and exit statuses. Only results go to standard output."""
 
+import codecs
+import io
+import logging
 import re
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,9 +14,48 @@ import rich.progress
 from rich.console import Console
 
 from atlasseg.runtime.progress import Progress
+from atlasseg.runtime.text import as_text
 
 SOME_CASE_FAILED, UNUSABLE = 1, 2
 _LOG_SECONDS = 30.0
+_log = logging.getLogger("atlasseg")
+# Our own signs that some code pages lack. A minus must never become a question mark.
+_PLAINER = {"−": "-", "×": "x", "²": "2", "³": "3", "±": "+-", "°": " deg", "→": "->", "…": "..."}
+
+
+class _Messages(logging.Handler):
+    """Shows warnings and errors; if verbose, all that is logged, with its tracebacks."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = self.format(record) if self.level == logging.DEBUG else record.getMessage()
+        # While progress bars are shown, this stream is one that prints above them.
+        print(printable(text), file=sys.stderr, flush=True)
+
+
+_MESSAGES = _Messages(logging.WARNING)
+
+
+def open_terminal() -> None:
+    """Show what is logged, and let no character stop a stream that is in a code page."""
+    codecs.register_error("atlasseg.plainer", _plainer)
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="atlasseg.plainer")
+    _log.addHandler(_MESSAGES)
+
+
+def _plainer(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    sign = error.object[error.start]
+    return _PLAINER.get(sign, ascii(sign)[1:-1]), error.start + 1
+
+
+def be_verbose(asked: bool) -> bool:
+    """The callback of `--verbose`."""
+    if asked:
+        _log.setLevel(logging.DEBUG)
+        _MESSAGES.setLevel(logging.DEBUG)
+    return asked
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -25,7 +68,7 @@ def console(*, stderr: bool = False) -> Console:
 
 def printable(text: str) -> str:
     """Without the control characters by which a name could steer the terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", as_text(text))
 
 
 def say(text: str) -> None:
@@ -36,7 +79,12 @@ def warn(text: str) -> None:
     console(stderr=True).print(printable(text))
 
 
-class _Bars(Progress):
+class _Notices(Progress):
+    def notice(self, text: str) -> None:
+        _log.warning("%s", text)
+
+
+class _Bars(_Notices):
     def __init__(self, bars: rich.progress.Progress) -> None:
         self._bars = bars
         self._tasks: dict[str, rich.progress.TaskID] = {}
@@ -47,11 +95,8 @@ class _Bars(Progress):
     def advance(self, stage: str, steps: int = 1) -> None:
         self._bars.advance(self._tasks[stage], steps)
 
-    def notice(self, text: str) -> None:
-        self._bars.console.print(printable(text))
 
-
-class _Log(Progress):
+class _Lines(_Notices):
     """A plain line now and then, for a log file."""
 
     def __init__(self) -> None:
@@ -70,15 +115,12 @@ class _Log(Progress):
             warn(f"{stage}: {done}/{total}" + f", about {left} left" * (done < total))
             self._last_line = now
 
-    def notice(self, text: str) -> None:
-        warn(text)
-
 
 @contextmanager
 def shown_progress() -> Iterator[Progress]:
     errors = console(stderr=True)
     if not errors.is_terminal:
-        yield _Log()
+        yield _Lines()
         return
     columns = (
         rich.progress.TextColumn("{task.description}"),

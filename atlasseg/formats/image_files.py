@@ -14,6 +14,8 @@ from atlasseg.imaging.arrays import Array, Floats
 from atlasseg.imaging.grid import Grid, translation
 from atlasseg.imaging.volumes import Image, Mask, Volume
 from atlasseg.runtime.errors import InputError, reading
+from atlasseg.runtime.paths import check_is_file
+from atlasseg.runtime.text import as_text
 
 SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
 _FLIP_RAS_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
@@ -31,11 +33,12 @@ _NO_ORIENTATION = "has no orientation, so left and right are unknown. Export it 
 def image_stem(path: Path) -> str | None:
     """The name without its suffix, or None if this is not an image file."""
     suffix = next((s for s in SUFFIXES if path.name.lower().endswith(s)), None)
-    return path.name[: -len(suffix)] if suffix else None
+    return as_text(path.name[: -len(suffix)]) if suffix else None
 
 
 def read_image(path: Path) -> Image:
     with reading(path):
+        check_is_file(path)
         grid, voxels = (
             _read_itk(path) if path.suffix.lower() in _ORIENTATION_FIELD else _nifti(path)
         )
@@ -59,14 +62,24 @@ def read_mask(path: Path) -> Mask:
     return mask.trimmed()
 
 
-def write_nifti(volume: Volume, path: Path) -> None:
-    """A .nii.gz whose bytes depend on nothing but the volume."""
+def read_description(path: Path) -> str:
+    """The free text in a NIfTI file's header; empty for any other kind."""
+    if path.suffix.lower() in _ORIENTATION_FIELD:
+        return ""
+    with reading(path), ImageOpener(str(path)) as stream:
+        header = nib.Nifti1Header(stream.read(nib.Nifti1Header.sizeof_hdr), check=False)
+    return str(header["descrip"].item().decode(errors="replace"))
+
+
+def write_nifti(volume: Volume, path: Path, description: str = "") -> None:
+    """A .nii.gz whose bytes depend on nothing but the arguments."""
     voxels = volume.voxels.view(np.uint8) if isinstance(volume, Mask) else volume.voxels
     affine = _FLIP_RAS_LPS @ volume.grid.affine
     image = nib.Nifti1Image(voxels, affine, dtype=voxels.dtype)
     image.set_sform(affine, "scanner")
     image.set_qform(affine, "scanner")
     image.header.set_xyzt_units("mm")
+    image.header["descrip"] = description
     path.write_bytes(gzip.compress(image.to_bytes(), compresslevel=1, mtime=0))
 
 

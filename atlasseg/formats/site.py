@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from atlasseg.anatomy.naming import names_body, names_target
 from atlasseg.anatomy.organs import Dictionary, Organ, standard_dictionary
 from atlasseg.anatomy.spelling import Spelling, spelling
 from atlasseg.formats.toml import read_table, validated
@@ -88,7 +89,8 @@ def _organs(file: _SiteFile) -> list[Organ]:
     }
     done: dict[str, str] = {}
     for key, table in file.organs.items():
-        base = standard.find(key) or Organ(key, key, _NEW_ORGAN_COLOUR)
+        _check_is_anatomy(key, table)
+        base = standard.find(key) or _new_organ(key, table)
         if done.setdefault(base.name.casefold(), key) != key:
             raise InputError(f"organs.{done[base.name.casefold()]} and organs.{key} are one organ")
         organs[base.name] = _customised(base, table, claimed)
@@ -99,6 +101,23 @@ def _organs(file: _SiteFile) -> list[Organ]:
         for name, organ in organs.items()
         if name.casefold() in changed or spelling(name) not in aliases
     ]
+
+
+def _check_is_anatomy(key: str, table: _OrganTable) -> None:
+    """A union is made from this patient's organs, so it may have any name."""
+    names = () if table.union else (key, table.name or key, *table.aliases)
+    if target := next(filter(names_target, names), None):
+        raise InputError(
+            f"organs.{key}: {target!r} is a tumour or a target volume, not an organ. Atlases "
+            "would draw other patients' on this one. Remove it"
+        )
+    if table.type == "EXTERNAL" and standard_dictionary().find(key):
+        raise InputError(f"organs.{key}: only the patient's outline can have the type EXTERNAL")
+
+
+def _new_organ(key: str, table: _OrganTable) -> Organ:
+    is_body = any(map(names_body, (key, table.name or key)))
+    return Organ(key, key, _NEW_ORGAN_COLOUR, roi_type="EXTERNAL" if is_body else "ORGAN")
 
 
 def _customised(organ: Organ, table: _OrganTable, claimed: set[Spelling]) -> Organ:

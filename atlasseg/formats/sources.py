@@ -9,7 +9,9 @@ from pathlib import Path
 from atlasseg.formats.dicom.files import is_document, is_hidden, read_header, walk
 from atlasseg.formats.image_files import image_stem
 from atlasseg.runtime.errors import InputError, reading
+from atlasseg.runtime.paths import leads_back, real_path
 from atlasseg.runtime.progress import SILENT, Progress
+from atlasseg.runtime.text import as_text
 
 _MAX_NAMED = 5
 
@@ -38,7 +40,7 @@ def passed_over(paths: Sequence[Path], why: str) -> list[str]:
     """A notice, if there are any paths."""
     more = f" and {len(paths) - _MAX_NAMED} more" * (len(paths) > _MAX_NAMED)
     names = ", ".join(f"{path.parent.name}/{path.name}" for path in paths[:_MAX_NAMED])
-    return [f"passed over, as {why}: {names}{more}"] * bool(paths)
+    return [as_text(f"passed over, as {why}: {names}{more}")] if paths else []
 
 
 def find_case(path: Path) -> Source:
@@ -70,7 +72,8 @@ def _is_ct_file(path: Path) -> bool:
 
 def _cases_in(path: Path, ancestors: frozenset[Path], progress: Progress) -> Iterator[Path]:
     """What is no batch is a case, even if it is empty: reading it then says what is wrong."""
-    if path.resolve() in ancestors:
+    if ancestors and (real_path(path) in ancestors or leads_back(path)):
+        progress.notice(passed_over([path], "it leads back to a folder that holds it")[0])
         return
     try:
         is_batch = path.is_dir() and _is_batch(path)
@@ -79,12 +82,13 @@ def _cases_in(path: Path, ancestors: frozenset[Path], progress: Progress) -> Ite
     if not is_batch:
         yield path
         return
-    loose = [child for child in entries(path) if child.is_file() and not is_document(child)]
+    # A link that leads nowhere may be a case on a share that is down, and then fails as one.
+    cases = [child for child in entries(path) if child.is_dir() or not child.exists()]
+    loose = [child for child in sorted({*entries(path)} - {*cases}) if not is_document(child)]
     for notice in passed_over(loose, "a batch's cases are its folders"):
         progress.notice(notice)
-    for child in entries(path):
-        if not child.is_file():
-            yield from _cases_in(child, ancestors | {path.resolve()}, progress)
+    for child in cases:
+        yield from _cases_in(child, ancestors | {real_path(path)}, progress)
 
 
 @dataclass
@@ -121,18 +125,18 @@ class _Contents:
 
 def _is_batch(folder: Path) -> bool:
     """Whether what lies below is more than one study's DICOM, or holds a case of another kind."""
+    if ct_files(folder) and structure_folders(folder):
+        return False
     own = _Contents()
     own.add([path for path in entries(folder) if path.is_file()])
-    if own.has_image_case:
-        return False
     children, patients = [], set(own.patients)
-    for child in filter(Path.is_dir, entries(folder)):
+    for child in (each for each in entries(folder) if each.is_dir() and not leads_back(each)):
         contents = _glance(child)
         patients |= contents.patients
         if (
             len(patients) > 1
             or contents.has_image_case
-            or (contents.is_case_apart and not own.studies)
+            or (contents.is_case_apart and not (own.studies or own.has_image_case))
         ):
             return True
         children.append(contents)
@@ -155,7 +159,7 @@ def _glance(folder: Path) -> _Contents:
 def _named(paths: Sequence[Path]) -> list[Source]:
     """Each folder's name, with its parents' in front for as long as two collide."""
     names = [
-        ["_".join(parts[-n:]) for n in range(1, len(parts) + 1)]
+        [as_text("_".join(parts[-n:])) for n in range(1, len(parts) + 1)]
         for parts in map(_name_parts, paths)
     ]
     while True:

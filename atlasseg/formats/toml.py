@@ -8,15 +8,18 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from atlasseg.formats.text_files import read_text
 from atlasseg.runtime.errors import InputError, reading
 from atlasseg.runtime.settings import Settings
 
 _S = TypeVar("_S", bound=Settings)
+_MAX_BYTES = 200_000
+_REMEDY = "It must be a TOML file saved as UTF-8"
 
 
 def read_table(file: Traversable) -> dict[str, Any]:
-    with reading(file, "It must be a TOML file saved as UTF-8"):
-        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    with reading(file, _REMEDY):
+        return tomllib.loads(read_text(file, _MAX_BYTES, _REMEDY))
 
 
 def validated(table: dict[str, Any], kind: type[_S], source: object) -> _S:

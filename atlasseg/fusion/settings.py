@@ -7,6 +7,8 @@ from pydantic import Field, model_validator
 from atlasseg.imaging.length import Length
 from atlasseg.runtime.settings import Settings
 
+_REACH = 0.25
+
 
 class Vote(Settings):
     method: Literal["vote"] = "vote"
@@ -43,7 +45,13 @@ class TubeSettings(Settings):
     """`reach` is the share of the atlases that must run as far down as the result."""
 
     enabled: bool = True
-    reach: Annotated[float, Field(gt=0, le=1)] = 0.25
+    reach: Annotated[float, Field(gt=0, le=1)] = _REACH
+
+    @model_validator(mode="after")
+    def _check_reach(self) -> Self:
+        if self.reach != _REACH and not self.enabled:
+            raise ValueError("reach needs enabled = true")
+        return self
 
 
 FusionSettings: TypeAlias = Annotated[Vote | Staple | Steps, Field(discriminator="method")]

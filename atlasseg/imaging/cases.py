@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import numpy as np
 
@@ -9,14 +10,27 @@ from atlasseg.imaging.grid import bounding_window
 from atlasseg.imaging.volumes import AIR_HU, Image, Mask, Volume
 
 
+class Author(Enum):
+    """Who answers for a contour. `EDITED` is ours, since edited or approved by someone."""
+
+    OTHER = auto()
+    ATLASSEG = auto()
+    EDITED = auto()
+
+
 @dataclass(frozen=True, eq=False)
 class Structure:
-    """An ROI or a mask file under its own name. With no mask, `absence` says why."""
+    """An ROI or a mask file under its own name. With no mask, `absence` says why.
+
+    `is_target` says that its file gives it the type of a GTV or PTV.
+    """
 
     name: str
     mask: Mask | None
     absence: str = ""
     notices: tuple[str, ...] = ()
+    author: Author = Author.OTHER
+    is_target: bool = False
 
 
 @dataclass(frozen=True)

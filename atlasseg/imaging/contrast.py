@@ -1,7 +1,9 @@
 """The grey scales on which two CTs are compared."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.volumes import Image
 
 # Soft tissue gets more of the range than air or bone, and dental metal is no brighter than bone.
@@ -26,3 +28,9 @@ def windowed(ct: Image) -> Image:
 def soft_windowed(ct: Image) -> Image:
     """Map HU to values within `SOFT_RANGE`."""
     return Image(ct.grid, np.interp(ct.voxels, _SOFT_KNOTS_HU, _SOFT_KNOTS).astype(np.float32))
+
+
+def soft_scale_hu(hu: ArrayLike) -> Floats:
+    """The soft window in units that are HU in soft tissue, and many HU in bone and air."""
+    hu_per_unit = np.diff(_SOFT_KNOTS_HU)[1] / np.diff(_SOFT_KNOTS)[1]
+    return np.asarray(hu_per_unit * np.interp(np.asarray(hu), _SOFT_KNOTS_HU, _SOFT_KNOTS))

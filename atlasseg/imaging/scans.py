@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.grid import Grid
+from atlasseg.imaging.stack import Stack
 from atlasseg.imaging.volumes import Image, Mask
 
 
@@ -11,7 +12,8 @@ from atlasseg.imaging.volumes import Image, Mask
 class Prepared:
     """`grid` is the upright grid of the slices that show the patient.
 
-    `windowed` and `hu` are the working image, on a coarser grid parallel to it.
+    `windowed` and `hu` are the working image, on a coarser grid parallel to it. `cut_mm` are the
+    points at which the field of view cuts the patient, and `stack` has a DICOM series' true planes.
     """
 
     grid: Grid
@@ -19,3 +21,5 @@ class Prepared:
     windowed: Image
     hu: Image
     metal_mm: Floats
+    cut_mm: Floats
+    stack: Stack | None

@@ -14,6 +14,7 @@ from atlasseg.imaging.local_statistics import local_moments
 from atlasseg.imaging.resample import resample_mask, rescale, warp
 from atlasseg.imaging.scans import Prepared
 from atlasseg.imaging.volumes import Image, Mask
+from atlasseg.quality.contents import Contents
 from atlasseg.registration.folding import folded_share
 
 _MIN_HEARD_SHARE = 0.3
@@ -37,7 +38,8 @@ class Evidence:
     `atlas_count` is the median number that voted inside it. `agreement` is the Dice that an atlas
     has with it on average, and `low_agreement` is the Dice that a tenth of them fall under.
     `similarity` is the local correlation of the scan with the best atlases' mean image.
-    `library_cc` and `library_length_mm` are of the atlases' own contours.
+    `library_cc` and `library_length_mm` are of the atlases' own contours. `unrefined` of the
+    atlases kept their first registration, because the second failed.
     """
 
     vote: Image
@@ -51,6 +53,8 @@ class Evidence:
     converged: bool = True
     beyond_atlases: bool = False
     mended: Mask | None = None
+    unrefined: int = 0
+    contents: Contents | None = None
 
 
 def gather(

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
 from atlasseg.anatomy.organs import Organ
-from atlasseg.imaging.arrays import Floats
+from atlasseg.imaging.arrays import Floats, Ints
 from atlasseg.imaging.volumes import Mask
 from atlasseg.quality.shape import pieces, skipped_slices
 from atlasseg.results import Finding
@@ -41,6 +41,16 @@ def breaks(organ: Organ, mask: Mask) -> Iterator[Finding]:
             if gap_mm > _MIN_GAP_MM:
                 yield finding(reason, piece, range(piece.grid.shape[2]))
                 return
+
+
+def slices_near(points_mm: Floats, mask: Mask, limit_mm: float) -> Ints:
+    """The upright mask's slice for each of the points that is within the limit of it."""
+    indices, margin = mask.grid.to_index(points_mm), limit_mm / mask.grid.spacing_mm
+    boxed = ((indices >= -margin) & (indices <= np.add(mask.grid.shape, margin))).all(axis=1)
+    if not boxed.any():
+        return np.zeros(0, int)
+    near = indices[boxed][distances_mm(points_mm[boxed], mask) <= limit_mm]
+    return np.asarray(np.clip(np.round(near[:, 2]), 0, mask.grid.shape[2] - 1), int)
 
 
 def distances_mm(points_mm: Floats, mask: Mask) -> Floats:

@@ -1,7 +1,7 @@
 """Gives each contour a status, with no reference to compare it with."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,10 @@ from atlasseg.imaging.arrays import Ints
 from atlasseg.imaging.resample import union
 from atlasseg.imaging.scans import Prepared
 from atlasseg.imaging.volumes import Image, Mask
+from atlasseg.quality.contents import Contents, unlike_library, unlike_twin
+from atlasseg.quality.coverage import beyond_the_data
 from atlasseg.quality.evidence import Evidence, Profile
-from atlasseg.quality.findings import breaks, distances_mm, finding
+from atlasseg.quality.findings import breaks, finding, slices_near
 from atlasseg.quality.shape import edges_met
 from atlasseg.results import Finding, OrganResult
 
@@ -35,12 +37,17 @@ _WORST_SLICES = 3
 
 @dataclass(frozen=True, eq=False)
 class Contoured:
-    """An organ's verdict, its mask unless it failed, and the atlases' plain vote round it."""
+    """An organ's verdict, its mask unless it failed, and the atlases' plain vote round it.
+
+    `notices` are of what went wrong on the way without casting doubt on it.
+    """
 
     organ: Organ
     result: OrganResult
     mask: Mask | None = None
     vote: Image | None = None
+    contents: Contents | None = None
+    notices: tuple[str, ...] = ()
 
 
 def failed(organ: Organ, *reasons: str) -> Contoured:
@@ -64,11 +71,12 @@ def judge(organ: Organ, mask: Mask, evidence: Evidence, target: Prepared) -> Con
     """`mask` is trimmed, on the target's upright lattice."""
     if contradicts(organ.side, mask, target.body):
         return failed(organ, f"the contour is not on the patient's {organ.side}")
-    cuts = list(_cuts(organ, mask, evidence, target))
+    cuts = [*_cuts(organ, mask, evidence, target), *beyond_the_data(mask, target)]
     findings = [
         *_on_the_atlases(mask, evidence),
         *cuts,
         *_on_the_scan(organ, mask, evidence, target),
+        *(unlike_library(mask, evidence.contents) if evidence.contents else ()),
         *_on_the_size(organ, mask, evidence, is_cut=bool(cuts)),
         *breaks(organ, mask),
     ]
@@ -81,8 +89,39 @@ def judge(organ: Organ, mask: Mask, evidence: Evidence, target: Prepared) -> Con
         agreement=round(evidence.agreement.whole, 3),
         low_agreement=round(evidence.low_agreement, 3),
         similarity=round(evidence.similarity.whole, 3),
+        median_hu=evidence.contents.own[1] if evidence.contents else None,
     )
-    return Contoured(organ, result, mask, evidence.vote)
+    return Contoured(organ, result, mask, evidence.vote, evidence.contents)
+
+
+def against_twin(own: Contoured, twin: Contoured | None) -> Contoured:
+    """The verdict on one of a pair, once the other is known."""
+    if not (own.mask and own.contents and twin and twin.contents):
+        return own
+    return with_findings(own, list(unlike_twin(own.mask, own.contents, twin.contents)))
+
+
+def with_findings(contoured: Contoured, more: Sequence[Finding]) -> Contoured:
+    """The verdict with these doubts added."""
+    if not more:
+        return contoured
+    earlier, findings = contoured.result, (*contoured.result.findings, *more)
+    changes = {
+        "status": "review" if earlier.status == "ok" else earlier.status,
+        "findings": findings,
+        "reasons": tuple(each.reason for each in findings),
+    }
+    return replace(contoured, result=earlier.model_copy(update=changes))
+
+
+def judge_body(organ: Organ, mask: Mask, target: Prepared) -> Contoured:
+    """The outline ends with the scan at top and bottom, which is no fault."""
+    cuts = [
+        finding(f"cut by the scan's {edge} edge", mask, [mask.grid.shape[2] // 2])
+        for edge in edges_met(mask, target.grid)
+        if edge not in ("lower", "upper")
+    ]
+    return Contoured(organ, verdict(organ, mask, [*cuts, *beyond_the_data(mask, target)]), mask)
 
 
 def _on_the_atlases(mask: Mask, evidence: Evidence) -> Iterator[Finding]:
@@ -90,8 +129,11 @@ def _on_the_atlases(mask: Mask, evidence: Evidence) -> Iterator[Finding]:
     if count < MIN_ATLASES:
         yield finding(f"rests on only {count} atlas{'es' * (count != 1)}")
     elif low < _MIN_LOW_AGREEMENT:
-        reason = f"the atlases disagree on its outline (some overlap it by under {low:.0%})"
+        how = f"have a Dice of {low:.2f} or less with it" if low >= 0.005 else "miss it altogether"
+        reason = f"the atlases disagree on its outline (some {how})"
         yield finding(reason, mask, _worst(mask, evidence.agreement))
+    if 2 * evidence.unrefined > len(evidence.library_cc):
+        yield finding(f"the second registration failed for {evidence.unrefined} of the atlases")
     if evidence.folded_share > _MAX_FOLDED_SHARE:
         yield finding(f"the registrations fold in {evidence.folded_share:.1%} of it")
     if not evidence.converged:
@@ -119,12 +161,9 @@ def _on_the_scan(
     if evidence.similarity.whole < _MIN_SIMILARITY:
         reason = "the scan looks unlike the atlases here, as with a tumour, surgery or streaks"
         yield finding(reason, mask, _worst(mask, evidence.similarity))
-    if len(target.metal_mm):
-        limit_mm = _PLATE_MM if organ.is_bone else _METAL_MM
-        near_mm = target.metal_mm[distances_mm(target.metal_mm, mask) <= limit_mm]
-        if len(near_mm) * target.hu.grid.voxel_cc > _PLATE_CC * organ.is_bone:
-            slices = np.clip(np.round(mask.grid.to_index(near_mm)[:, 2]), 0, mask.grid.shape[2] - 1)
-            yield finding("metal lies in or beside it", mask, np.unique(slices))
+    near = slices_near(target.metal_mm, mask, _PLATE_MM if organ.is_bone else _METAL_MM)
+    if len(near) * target.hu.grid.voxel_cc > (_PLATE_CC if organ.is_bone else 0):
+        yield finding("metal lies in or beside it", mask, np.unique(near))
 
 
 def _on_the_size(

@@ -4,11 +4,13 @@ import numpy as np
 from scipy import ndimage
 
 from atlasseg.anatomy.body import find_body, scanned_part
+from atlasseg.anatomy.field_of_view import cut_surface_mm
 from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.contrast import AIR, windowed
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.resample import rescale
 from atlasseg.imaging.scans import Prepared
+from atlasseg.imaging.stack import Stack
 from atlasseg.imaging.volumes import AIR_HU, Image, Mask
 
 # Shoulders and arms lie beyond. Their pose says nothing of the organs, yet they outweigh the head.
@@ -19,8 +21,9 @@ _DENSEST_HU = 3071
 _METAL_HU = 2900
 
 
-def prepare(ct: Image, voxel_mm: float) -> Prepared:
+def prepare(ct: Image, voxel_mm: float, stack: Stack | None = None) -> Prepared:
     """The working image of a CT, with voxels no finer than `voxel_mm`."""
+    cut_mm = cut_surface_mm((stack.as_scanned(ct) if stack else ct).upright())
     ct = scanned_part(ct)
     body = find_body(ct)
     hu = ct.cropped(ct.grid.window_round(_central_part(body).grid.corners_mm, _AIR_MARGIN_MM))
@@ -36,6 +39,8 @@ def prepare(ct: Image, voxel_mm: float) -> Prepared:
         Image(grid, working),
         Image(grid, clamped.voxels.astype(np.int16)),
         _metal_mm(hu, grid),
+        cut_mm,
+        stack,
     )
 
 

@@ -10,7 +10,7 @@ from atlasseg.imaging.arrays import Floats, cosine
 from atlasseg.imaging.contrast import AIR
 from atlasseg.imaging.resample import rescale, warp
 from atlasseg.imaging.scans import Prepared
-from atlasseg.imaging.transforms import Affine, Deformation
+from atlasseg.imaging.transforms import Affine, Deformation, Transform
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.registration.affine import register_affine
 from atlasseg.registration.deformable import register_deformable
@@ -42,7 +42,7 @@ def register(target: Prepared, atlas: Prepared, settings: RegistrationSettings) 
     affine = register_affine(fixed, moving, start_pose(fixed, moving), settings.affine, scan_mm)
     check_plausible(affine)
     deformation = register_deformable(fixed, moving, affine, settings.spline, scan_mm)
-    return Registration(deformation, _similarity(target, atlas, deformation))
+    return Registration(deformation, detail_similarity(target, atlas, deformation))
 
 
 def check_plausible(affine: Affine) -> None:
@@ -58,9 +58,10 @@ def check_plausible(affine: Affine) -> None:
         raise RegistrationError(f"the best alignment turns the patient by {degrees:.0f} degrees")
 
 
-def _similarity(target: Prepared, atlas: Prepared, deformation: Deformation) -> float:
+def detail_similarity(target: Prepared, atlas: Prepared, transform: Transform) -> float:
+    """Raises `RegistrationError` if the transform leaves the two little in common."""
     fixed = at_level(target.windowed, _SIMILARITY_VOXEL_MM)
-    warped, reach = warp(at_level(atlas.windowed, _SIMILARITY_VOXEL_MM), fixed.grid, deformation)
+    warped, reach = warp(at_level(atlas.windowed, _SIMILARITY_VOXEL_MM), fixed.grid, transform)
     body = rescale(target.body.softened(), fixed.grid).voxels > 0.5
     # Any skin can be pulled onto any other, so only what lies under it tells a true match.
     inside = ndimage.binary_erosion(body, iterations=2, border_value=1) & reach.voxels

@@ -1,8 +1,8 @@
 """The `[registration]` and `[selection]` tables of a recipe."""
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal, Self, TypeAlias
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from atlasseg.imaging.length import Length
 from atlasseg.runtime.settings import Settings
@@ -16,14 +16,23 @@ def _not_too_fine(length: Length) -> Length:
     return length
 
 
+def _no_finer_than_the_scan(length: Length) -> Length:
+    if length.unit == "voxel" and length.value < 1:
+        raise ValueError(f"must be at least 1 voxel, got {length.model_dump()}")
+    return length
+
+
+Voxel = Annotated[Length, AfterValidator(_no_finer_than_the_scan)]
+
+
 class AffineLevel(Settings):
-    voxel: Length
+    voxel: Voxel
     rigid_steps: Count = 0
     affine_steps: Count = 0
 
 
 class SplineLevel(Settings):
-    voxel: Length
+    voxel: Voxel
     node_spacing: Annotated[Length, AfterValidator(_not_too_fine)]
     steps: Count
     bending_mm2: Annotated[float, Field(ge=0)]
@@ -62,6 +71,14 @@ class Embedding(Settings):
     count: Annotated[int, Field(ge=1, strict=True)]
     neighbours: Annotated[int, Field(ge=2, strict=True)] = 23
     dimensions: Annotated[int, Field(ge=1, strict=True)] = 11
+
+    @model_validator(mode="after")
+    def _check_dimensions(self) -> Self:
+        if self.dimensions >= self.neighbours:
+            raise ValueError(
+                f"dimensions ({self.dimensions}) must be fewer than neighbours ({self.neighbours})"
+            )
+        return self
 
 
 SelectionSettings: TypeAlias = Annotated[

@@ -26,7 +26,7 @@ def start_pose(target: Image, atlas: Image) -> Affine:
         # Each image turns half way, so that neither is favoured.
         half = np.eye(4)
         half[:3, :3] = Rotation.from_euler("x", degrees / 2, degrees=True).as_matrix()
-        score, shift_mm = _best_shift(_turned(fixed, half), _turned(moving, half.T))
+        score, shift_mm = best_shift(_turned(fixed, half), _turned(moving, half.T))
         trials.append((score, Affine(half @ translation(shift_mm) @ half)))
     return max(trials, key=lambda trial: trial[0])[1]
 
@@ -36,6 +36,11 @@ def likeness(target: Image, atlas: Image) -> float:
     fixed = _pattern(target)
     moved, reach = warp(_pattern(atlas), fixed.grid, start_pose(target, atlas))
     return cosine(fixed.voxels[reach.voxels], moved.voxels[reach.voxels])
+
+
+def pattern_on_world(working: Image) -> Image:
+    """The pattern on the world's axes, where `best_shift` can compare any two."""
+    return _turned(_pattern(working), np.eye(4))
 
 
 def _pattern(working: Image) -> Image:
@@ -55,7 +60,7 @@ def _turned(pattern: Image, rotation: Floats) -> Image:
     return Image(values.grid, values.voxels * reach.voxels)
 
 
-def _best_shift(fixed: Image, moving: Image) -> tuple[float, Floats]:
+def best_shift(fixed: Image, moving: Image) -> tuple[float, Floats]:
     """The peak of the cross-correlation, and the shift in mm from `fixed` to `moving` there."""
     sizes = np.add(fixed.grid.shape, moving.grid.shape)
     shape = [fft.next_fast_len(int(size), real=True) for size in sizes]

@@ -5,6 +5,7 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from atlasseg import __version__
+from atlasseg.runtime.text import as_text
 
 
 @cache
@@ -19,4 +20,4 @@ def _environment() -> Environment:
 
 
 def render(template: str, **values: object) -> str:
-    return _environment().get_template(template).render(version=__version__, **values)
+    return as_text(_environment().get_template(template).render(version=__version__, **values))

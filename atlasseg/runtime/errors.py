@@ -3,9 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from atlasseg.runtime.text import as_text
+
 
 class AtlassegError(Exception):
     """A fault that the message explains in full, so it needs no traceback."""
+
+    def __str__(self) -> str:
+        return as_text(super().__str__())
 
 
 class InputError(AtlassegError):
@@ -14,6 +19,15 @@ class InputError(AtlassegError):
 
 class RegistrationError(AtlassegError):
     """Two scans could not be aligned."""
+
+
+def explained(error: Exception) -> str:
+    """Any fault in one line. The traceback is for the log."""
+    if isinstance(error, AtlassegError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "there is not enough memory. Close other programs, or use fewer --workers"
+    return as_text(f"unexpected fault: {error!r}")
 
 
 @contextmanager

@@ -5,23 +5,25 @@ Each folder that we write has a hidden list of checksums, which is how we know o
 
 import hashlib
 import json
+import logging
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO
 from uuid import uuid4
 
-import filelock
-
 from atlasseg.runtime.errors import AtlassegError, InputError, reading
+from atlasseg.runtime.locking import LOCKS, locked
+from atlasseg.runtime.log import LOG, logged_in
+from atlasseg.runtime.paths import real_path
 
 _MANIFEST = ".atlasseg-files.json"
-_LOCK = ".atlasseg-lock"
 _COMMAND = ".atlasseg-command"
 _REPLACED = ".replaced"
 _STAGING = ".atlasseg-staging-"
+_log = logging.getLogger(__name__)
 
 
 class OutputFolder:
@@ -58,7 +60,8 @@ class OutputFolder:
     def files(self, *, replacing: Callable[[str], bool] = lambda _: False) -> Iterator[Path]:
         """An empty folder whose files, if all goes well, move into this one.
 
-        Those of our older files that `replacing` names are then removed.
+        Those of our older files that `replacing` names are then removed. A table that is open in
+        a spreadsheet cannot be replaced on Windows, so the new one goes beside it until it can.
         """
         with self._staging() as staging:
             yield staging
@@ -70,11 +73,29 @@ class OutputFolder:
             _write_manifest(self.path, known | both)
             for file in stale:
                 (self.path / file).unlink(missing_ok=True)
-            for file in written:
-                (self.path / file).parent.mkdir(parents=True, exist_ok=True)
-                (staging / file).replace(self.path / file)
+            held = [file for file in written if not _moved(staging / file, self.path / file)]
+            placed = {file: [new] for file, new in written.items() if file not in held}
+            stale |= {_beside(file) for file in placed if self._removed_if_ours(_beside(file))}
             kept = {file: sums for file, sums in known.items() if file not in stale}
-            _write_manifest(self.path, kept | {file: [new] for file, new in written.items()})
+            _write_manifest(self.path, kept | placed)
+            for file in held:
+                self._put_beside(staging / file, file)
+
+    def _put_beside(self, new: Path, file: str) -> None:
+        with self.files() as staging:
+            (staging / file).parent.mkdir(parents=True, exist_ok=True)
+            new.rename(staging / _beside(file))
+        _log.warning(
+            "%s is open in another program, so the new one is %s", self.path / file, _beside(file)
+        )
+
+    def _removed_if_ours(self, file: str) -> bool:
+        if (self.path / file).is_file():
+            with suppress(OSError, InputError):
+                _check_ours(self.path, [file])
+                (self.path / file).unlink()
+                return True
+        return False
 
     def check_files(self, names: Iterable[str]) -> None:
         """Raise unless each of these files is absent, or ours and unchanged."""
@@ -85,6 +106,10 @@ class OutputFolder:
         if folder.is_symlink() or folder.is_file():
             raise _not_ours(folder)
         _check_ours(folder, _manifest(folder))
+
+    def is_taken(self, name: str) -> bool:
+        """Whether we have written a folder of this name, whatever is left of it."""
+        return bool(_manifest(self.path / name))
 
     def is_whole(self, name: str) -> bool:
         """Whether a folder is ours and still has every file that we wrote, edited or not."""
@@ -122,31 +147,35 @@ def output_folder(
     """Make and lock the folder. If it is new and nothing gets written, it goes again.
 
     Commands use the same file names, so a folder stays with the `command` that first wrote to it.
+    Such a folder also keeps a log.
     """
     for source in inputs:
-        if path.resolve().is_relative_to(source.resolve()):
+        if real_path(path).is_relative_to(real_path(source)):
             raise InputError(f"--out {path} lies in the input {source}. Choose a folder outside it")
-    made = [folder for folder in (path, *path.parents) if not folder.exists()]
-    lock = filelock.FileLock(path / _LOCK, blocking=False)
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout as error:
-        raise InputError(f"{path}: another run is writing there. Wait for it to end") from error
-    except OSError as error:
-        raise InputError(f"--out {path}: cannot be written to ({error.strerror})") from error
-    try:
-        _claim(path, command)
-        yield OutputFolder(path)
-    finally:
-        if not any(entry.name not in (_LOCK, _COMMAND) for entry in path.glob("*")):
-            (path / _COMMAND).unlink(missing_ok=True)
-        with suppress(OSError):
-            (path / _LOCK).unlink()
-        lock.release()
-        with suppress(OSError):
-            for folder in made:
-                folder.rmdir()
+    with ExitStack() as stack:
+        stack.callback(_remove_empty, [each for each in (path, *path.parents) if not each.exists()])
+        stack.enter_context(locked(path))
+        try:
+            _claim(path, command)
+            with logged_in(path, command) if command else nullcontext():
+                yield OutputFolder(path)
+        except BaseException as error:
+            # A refusal has said all that there is to say, but any other fault needs its log.
+            _unclaim_if_unused(path, keep_log=not isinstance(error, InputError | KeyboardInterrupt))
+            raise
+
+
+def _unclaim_if_unused(folder: Path, *, keep_log: bool) -> None:
+    if all(entry.name in (*LOCKS, _COMMAND, LOG) for entry in folder.glob("*")):
+        (folder / _COMMAND).unlink(missing_ok=True)
+        if not keep_log:
+            (folder / LOG).unlink(missing_ok=True)
+
+
+def _remove_empty(folders: Iterable[Path]) -> None:
+    with suppress(OSError):
+        for folder in folders:
+            folder.rmdir()
 
 
 @contextmanager
@@ -192,6 +221,24 @@ def _claim(folder: Path, command: str) -> None:
             )
 
 
+def _moved(new: Path, place: Path) -> bool:
+    """False if a spreadsheet holds a table there."""
+    place.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        if place.is_file() and _is_held(place):
+            return False
+        new.replace(place)
+    except PermissionError:
+        if place.suffix == ".csv" and place.is_file():
+            return False
+        raise
+    return True
+
+
+def _beside(file: str) -> str:
+    return Path(file).with_stem(f"{Path(file).stem}.new").as_posix()
+
+
 def _discard(staging: Path) -> None:
     """A folder that was moved aside, and whose successor never arrived, goes back first."""
     for old in staging.glob(f"{_REPLACED}/*"):
@@ -206,8 +253,19 @@ def _check_ours(folder: Path, names: Iterable[str]) -> None:
         path = folder / name
         if name not in known and os.path.lexists(path):
             raise _not_ours(path)
-        if _has_content(path) and _checksum(path) not in known[name]:
+        if _has_content(path) and not _is_held(path) and _checksum(path) not in known[name]:
             raise _not_ours(path, edited=True)
+
+
+def _is_held(path: Path) -> bool:
+    """Whether this is a table that another program keeps from being read, let alone replaced."""
+    try:
+        path.open("rb").close()
+    except PermissionError:
+        if path.suffix == ".csv":
+            return True
+        raise
+    return False
 
 
 def _has_content(path: Path) -> bool:

@@ -7,11 +7,15 @@ import numpy as np
 
 from atlasseg.imaging.scans import Prepared
 from atlasseg.quality.atlases import poor_matches
+from atlasseg.registration.orientation import wrong_orientation
 from atlasseg.registration.register import Registration, register
+from atlasseg.registration.repeats import is_copy, is_copy_anywhere
 from atlasseg.registration.settings import RegistrationSettings
 from atlasseg.results import NOT_SELECTED
 from atlasseg.runtime.errors import RegistrationError
-from atlasseg.workflows.library import Atlas
+from atlasseg.workflows.atlases import Atlas
+
+SAME_SCAN = "it is this very scan"
 
 
 @dataclass(frozen=True)
@@ -26,11 +30,15 @@ class Choice:
 
 @dataclass(frozen=True, eq=False)
 class Alignment:
-    """One atlas's registration, or the reason why it is dropped."""
+    """One atlas's registration, or the reason why it is dropped.
+
+    `turned` says how the two scans lie to each other, if one of them is the wrong way round.
+    """
 
     atlas: str
     registration: Registration | None = None
     fault: str = ""
+    turned: str = ""
 
 
 def align(
@@ -40,10 +48,18 @@ def align(
     name = atlas.entry.name
     if choices and not any(name in choice for choice in choices):
         return Alignment(name, fault=NOT_SELECTED)
+    scan, registration, fault = atlas.scans[settings.detail_mm], None, ""
     try:
-        return Alignment(name, register(target, atlas.scans[settings.detail_mm], settings))
+        registration = register(target, scan, settings)
     except (RegistrationError, np.linalg.LinAlgError) as error:
-        return Alignment(name, fault=f"its registration failed: {error}")
+        fault = f"its registration failed: {error}"
+    # The recipe's registration may be too stiff to bend, so a second one has the last word.
+    if registration and is_copy(target, scan, registration) and is_copy_anywhere(target, scan):
+        return Alignment(name, fault=SAME_SCAN)
+    similarity = registration.similarity if registration else 0.0
+    if turned := wrong_orientation(target, scan, settings, similarity):
+        return Alignment(name, fault=f"its orientation is {turned} to the scan's", turned=turned)
+    return Alignment(name, registration, fault)
 
 
 def screened(alignments: Sequence[Alignment], choice: Choice, least: float) -> list[Alignment]:
@@ -57,9 +73,18 @@ def screened(alignments: Sequence[Alignment], choice: Choice, least: float) -> l
     return [replace(a, fault=poor.get(a.atlas, a.fault)) for a in chosen]
 
 
-def outcomes(alignments: Sequence[Alignment]) -> dict[str, tuple[str, float | None]]:
-    """Each atlas's fault and similarity, which are small enough to fetch."""
+@dataclass(frozen=True)
+class Match:
+    """An alignment without its deformation, which is small enough to fetch."""
+
+    fault: str
+    similarity: float | None = None
+    turned: str = ""
+
+
+def outcomes(alignments: Sequence[Alignment]) -> dict[str, Match]:
+    """How each atlas matched."""
     return {
-        a.atlas: (a.fault, a.registration.similarity if a.registration else None)
+        a.atlas: Match(a.fault, a.registration.similarity if a.registration else None, a.turned)
         for a in alignments
     }

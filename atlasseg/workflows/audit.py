@@ -1,6 +1,6 @@
 """Finds what is wrong or uneven in an atlas library."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
@@ -8,25 +8,26 @@ from atlasseg.formats.cases import check_choices
 from atlasseg.formats.sources import find_cases
 from atlasseg.formats.tables import write_csv
 from atlasseg.quality.library_rules import Flaw, unevenness
+from atlasseg.registration.repeats import DETAIL_MM
 from atlasseg.reports.pages import render
 from atlasseg.runtime.cluster import start_cluster
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output import output_folder
 from atlasseg.runtime.progress import SILENT, Progress
-from atlasseg.workflows.library import AtlasEntry, Library, load_library
+from atlasseg.workflows.atlases import AtlasEntry
+from atlasseg.workflows.library import Library, load_library
 from atlasseg.workflows.options import Options
 
-OUTPUTS = ("findings.csv", "report.html")
-# Nothing is registered, so the working images can be small.
-_DETAIL_MM = 10.0
+OUTPUTS = ("findings.csv", "atlases.csv", "report.html")
 
 
 @dataclass(frozen=True)
 class Audit:
-    """What is left out of `segment` comes first."""
+    """What is left out of `segment` comes first. `codes` stand for the atlases in its results."""
 
     atlas_count: int
     findings: tuple[Flaw, ...]
+    codes: Mapping[str, str]
 
     def by_kind(self) -> dict[str, list[Flaw]]:
         kinds: dict[str, list[Flaw]] = {}
@@ -38,23 +39,26 @@ class Audit:
 def audit(
     library_path: Path, out: Path, options: Options | None = None, progress: Progress = SILENT
 ) -> Audit:
-    """Write findings.csv and report.html."""
+    """Write findings.csv, atlases.csv and report.html."""
     options, sources = options or Options(), find_cases([library_path], progress)
     asked = {organ.name for organ in options.asked_organs()}
     check_choices(options.choices, sources)
     with output_folder(out, [library_path], "audit") as output:
         output.check_files(OUTPUTS)
         with start_cluster(options.compute, progress) as cluster:
-            library = load_library(cluster, sources, options, [_DETAIL_MM], progress)
+            library = load_library(cluster, sources, options, [DETAIL_MM], progress)
+            found = [each for each in _findings(library) if not asked or each.organ in {"", *asked}]
         if not any(entry.digest for entry in library.entries.values()):
             raise InputError(
                 f"the library has no readable case: {library.entries[sources[0].name].fault}"
             )
-        found = [each for each in _findings(library) if not asked or each.organ in {"", *asked}]
-        result = Audit(len(sources), tuple(sorted(found, key=lambda each: not each.left_out)))
+        found.sort(key=lambda each: not each.left_out)
+        result = Audit(len(sources), tuple(found), library.codes)
         with output.files() as folder:
             columns = [field.name for field in fields(Flaw)]
             write_csv(folder / "findings.csv", columns, map(asdict, result.findings))
+            rows = ({"code": code, "atlas": name} for name, code in library.codes.items())
+            write_csv(folder / "atlases.csv", ("code", "atlas"), rows)
             (folder / "report.html").write_text(
                 render("audit.html", audit=result), encoding="utf-8"
             )
@@ -67,10 +71,8 @@ def _findings(library: Library) -> Iterator[Flaw]:
     yield from library.flaws()
     for first, *others in library.patients:
         for name in others:
-            same_image = library.entries[name].fingerprint.is_same_scan(
-                library.entries[first].fingerprint
-            )
-            detail = f"it is the same {'scan' if same_image else 'patient'} as {first}"
+            what = "scan" if library.is_same_scan(name, first) else "patient"
+            detail = f"it is the same {what} as {first}"
             yield Flaw(name, "", "repeated patient", detail)
     yield from unevenness({name: library.entries[name].measures for name in library.atlases})
 

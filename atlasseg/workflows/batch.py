@@ -1,28 +1,37 @@
 """Runs a job on many cases, so that each is published whole, at once, and only once."""
 
+import logging
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from atlasseg.anatomy.skin import skin_outline
 from atlasseg.formats.cases import Case, check_choices
 from atlasseg.formats.sources import Source, find_cases
 from atlasseg.imaging.cases import Fingerprint, joint_digest, volume_digest
+from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.scans import Prepared
+from atlasseg.quality.verdicts import Contoured, judge_body
+from atlasseg.recipe import Recipe
 from atlasseg.registration.prepare import prepare
-from atlasseg.results import CaseResult
-from atlasseg.runtime.errors import AtlassegError, InputError
+from atlasseg.results import CaseResult, Origin
+from atlasseg.runtime.errors import AtlassegError, InputError, explained
 from atlasseg.runtime.output import OutputFolder, output_folder
+from atlasseg.runtime.paths import real_path
 from atlasseg.runtime.progress import Progress
-from atlasseg.runtime.version import build
+from atlasseg.runtime.text import as_text
+from atlasseg.runtime.version import software
+from atlasseg.workflows.aligning import SAME_SCAN
+from atlasseg.workflows.case_names import folder_name
+from atlasseg.workflows.contouring import as_exported
 from atlasseg.workflows.graph import Graph, Submitter
 from atlasseg.workflows.jobs import Job
 from atlasseg.workflows.publish import (
     BATCH_FILES,
     identity_of,
     provenance,
-    read_result,
     stored_result,
     write_case,
     write_summary,
@@ -31,6 +40,7 @@ from atlasseg.workflows.session import open_session
 
 _CASES, _ATLASES = "Cases", "Atlases"
 _SUMMARY_SECONDS = 60
+_log = logging.getLogger(__name__)
 OnResult = Callable[[CaseResult], object] | None
 
 
@@ -62,7 +72,7 @@ def run_batch(
                 for result in _Batch(job, sources, submitter, output, progress).run(lone):
                     results.append(result)
                     if time.monotonic() > next_summary:
-                        write_summary(output, results)
+                        _try_summary(output, results, progress)
                         next_summary = time.monotonic() + _SUMMARY_SECONDS
                     if on_result:
                         on_result(result)
@@ -72,11 +82,19 @@ def run_batch(
     return results
 
 
+def _try_summary(output: OutputFolder, results: Sequence[CaseResult], progress: Progress) -> None:
+    """A summary on the way is not worth the cases that are still to come."""
+    try:
+        write_summary(output, results)
+    except AtlassegError as error:
+        progress.notice(f"The summary is not up to date: {error}")
+
+
 def _check_apart(sources: Sequence[Source], inputs: Sequence[Path], out: Path) -> None:
     """With the output beside the inputs, a case's folder could be an input itself."""
-    above = {folder: path for path in inputs for folder in (path.resolve() / "x").parents}
+    above = {folder: path for path in inputs for folder in (real_path(path) / "x").parents}
     for source in sources:
-        if path := above.get((out / source.name).resolve()):
+        if path := above.get(real_path(out / source.name)):
             raise InputError(f"the output of {source.name} would go into {path}. Change --out")
 
 
@@ -106,7 +124,7 @@ class _Batch:
             except Exception as error:
                 if lone:
                     raise
-                queue.append(self._failure(self._free_name(source), error))
+                queue.append(self._failure(self._unread_name(source), source, error))
             while len(queue) > self.submitter.cases_ahead:
                 yield self._finish(queue.popleft())
         while queue:
@@ -114,46 +132,46 @@ class _Batch:
 
     def _start(self, case: Case, rank: int) -> _Running | CaseResult:
         recipe, scan = self.job.options.recipe, Fingerprint.of(case.ct)
+        origin = Origin(
+            source=_place(case.source), scan_digest=scan.digest, **identity_of(case).model_dump()
+        )
         result = CaseResult(
             command=self.job.command,
-            case=self._free_name(case.source, scan),
-            source=str(case.source.path.resolve()),
-            scan_digest=scan.digest,
+            case=self._folder_name(case.source, origin),
             recipe=recipe.model_dump(mode="json"),
             inputs_digest=self._inputs_digest(case),
-            notices=case.notices,
-            **identity_of(case).model_dump(),
+            notices=(*case.notices, *_on_the_voxels(recipe, case.ct.grid)),
+            **origin.model_dump(),
         )
         if stored := self._reusable(result):
             return stored
-        detail_mm, entries = recipe.registration.detail_mm, self.submitter.library.entries
         try:
-            target = prepare(case.ct, detail_mm)
+            scans = {mm: prepare(case.ct, mm, case.stack) for mm in recipe.details_mm}
         except InputError as error:
             raise InputError(f"{case.source.path}: {error}") from error
-        itself = {
-            n: "it is this very scan" for n in entries if entries[n].fingerprint.is_same_scan(scan)
-        }
-        scans = self.submitter.cluster.send({detail_mm: target}, rank)
-        return _Running(case, target, result, *self.submitter.submit(scans, itself, [recipe], rank))
+        entries = self.submitter.library.entries
+        itself = {n: SAME_SCAN for n in entries if entries[n].fingerprint.is_same_scan(scan)}
+        [graph] = self.submitter.submit(
+            self.submitter.cluster.send(scans, rank), itself, [recipe], rank
+        )
+        return _Running(case, scans[max(scans)], result, graph)
 
-    def _free_name(self, source: Source, scan: Fingerprint | None = None) -> str:
-        """A longer name, if an earlier run gave this one to a case from somewhere else."""
-        taken = {each.name for each in self.sources}
-        for name in source.name, *(name for name in source.longer_names if name not in taken):
-            owner = read_result(self.output.path / name)
-            if owner is None or self.job.is_same_case(owner, source, scan):
-                if name != source.name:
-                    self.progress.notice(
-                        f"{source.name} is another case's output, so this is {name}"
-                    )
-                return name
-        return joint_digest(str(source.path.resolve()))[:12]
+    def _folder_name(self, source: Source, origin: Origin) -> str:
+        reserved = {each.name for each in self.sources}
+        name = folder_name(self.output, source, origin, reserved, self.job.is_same_case)
+        if name != source.name:
+            self.progress.notice(f"{source.name} is another case's output, so this is {name}")
+        return name
+
+    def _unread_name(self, source: Source) -> str:
+        """What a case whose scan is unknown is called in the summary."""
+        origin = Origin(source=_place(source))
+        return folder_name(self.output, source, origin, (), lambda a, b: a.source == b.source)
 
     def _inputs_digest(self, case: Case) -> str:
         planes = case.series.planes if case.series else ()
         return joint_digest(
-            build(),
+            software(),
             volume_digest(case.ct),
             case.series and case.series.patient_and_study(),
             [(plane.file.text("SOPInstanceUID"), plane.origin_mm.tolist()) for plane in planes],
@@ -171,10 +189,6 @@ class _Batch:
                 self.progress.notice(f"{path}: has been changed since, and is left as it is")
             return stored
         self.output.check_replaceable(name)
-        if (
-            owner := read_result(self.output.path / name)
-        ) and owner.scan_digest != fresh.scan_digest:
-            self.progress.notice(f"{name}: the scan has changed, so its earlier output is replaced")
         return None
 
     def _finish(self, item: _Running | CaseResult) -> CaseResult:
@@ -183,32 +197,67 @@ class _Batch:
             for _ in self.submitter.cluster.as_done(item.graph.registrations):
                 self.progress.advance(_ATLASES)
                 skipped -= 1
-            name = item.result.case
+            name, source = item.result.case, item.case.source
             try:
                 item = self._publish(item)
             except Exception as error:
-                item = self._failure(name, error)
+                item = self._failure(name, source, error)
         self.progress.advance(_ATLASES, skipped)
         self.progress.advance(_CASES)
+        _log.info("%s: %s", item.case, item.error or item.status)
         return item
 
     def _publish(self, running: _Running) -> CaseResult:
-        outcome, options = running.graph.collect(), self.job.options
+        outcome, options = running.graph.collect(self._outlined(running)), self.job.options
         judged = self.job.judged(running.case, running.target, outcome)
+        mishaps = [notice for each in outcome.organs for notice in each.notices]
         found = {
             "error": judged.error,
             "organs": {each.organ.name: each.result for each in judged.organs},
             "atlases": outcome.atlases,
-            "notices": (*running.result.notices, *judged.notices),
+            "notices": (*running.result.notices, *judged.notices, *mishaps),
         }
         result = running.result.model_copy(update=found)
         made = provenance(options.recipe.name, self.submitter.library.digest)
         with self.output.folder(result.case) as folder:
-            return write_case(folder, running.case, judged, result, made, options.site.holes)
+            result = write_case(folder, running.case, judged, result, made, options.site.holes)
+        self._tell(result)
+        return result
 
-    def _failure(self, name: str, error: Exception) -> CaseResult:
+    def _outlined(self, running: _Running) -> list[Contoured]:
+        """Here, since the workers have only a coarse copy of the scan."""
+        if not (organs := self.submitter.plan.outlined):
+            return []
+        skin = as_exported(skin_outline(running.case.ct), running.target)
+        return [judge_body(organ, skin, running.target) for organ in organs]
+
+    def _tell(self, result: CaseResult) -> None:
+        """The result has the atlases' codes alone, but whoever runs this may know their names."""
+        library, dropped = self.submitter.library, result.dropped_atlases()
+        for notice in result.notices:
+            _log.info("%s: %s", result.case, notice)
+        for name in library.atlases:
+            if not result.failed and (code := library.codes[name]) in dropped:
+                self.progress.notice(
+                    f"{result.case}: atlas {name} ({code}) was left out: {dropped[code]}"
+                )
+
+    def _failure(self, name: str, source: Source, error: Exception) -> CaseResult:
         """Whatever went wrong with one case, the night's other cases go on."""
-        reason = str(error) if isinstance(error, AtlassegError) else f"unexpected fault: {error!r}"
-        stale = read_result(self.output.path / name) is not None
-        warning = f" ({self.output.path / name} still holds an earlier run's output)" * stale
-        return CaseResult(command=self.job.command, case=name, error=reason + warning)
+        _log.info("%s failed", name, exc_info=error)
+        reason = explained(error)
+        if self.output.is_taken(name):
+            reason += f" ({as_text(self.output.path / name)} still holds an earlier run's output)"
+        return CaseResult(command=self.job.command, case=name, source=_place(source), error=reason)
+
+
+def _place(source: Source) -> str:
+    return as_text(real_path(source.path))
+
+
+def _on_the_voxels(recipe: Recipe, scan: Grid) -> list[str]:
+    """A notice if the recipe asks for more detail than the scan has on any axis."""
+    if 0 < (asked_mm := recipe.finest_level_mm) < scan.spacing_mm.min() - 0.01:
+        sides = " × ".join(f"{mm:.3g}" for mm in scan.spacing_mm)
+        return [f"the recipe's {asked_mm:g} mm voxels are finer than the scan's, so {sides} mm ran"]
+    return []

@@ -9,14 +9,14 @@ from atlasseg.anatomy.naming import Naming, name_structures, organ_masks, organ_
 from atlasseg.anatomy.organs import Organ
 from atlasseg.formats.cases import Case, Wanted
 from atlasseg.formats.sources import Source
-from atlasseg.imaging.cases import Fingerprint, volume_digest
+from atlasseg.imaging.cases import volume_digest
 from atlasseg.imaging.resample import with_unions
 from atlasseg.imaging.scans import Prepared
 from atlasseg.metrics.differences import Differences
 from atlasseg.quality.limits import limit_for
 from atlasseg.quality.second_opinion import second_opinion
 from atlasseg.quality.verdicts import Contoured, failed
-from atlasseg.results import CaseResult, Command
+from atlasseg.results import CaseResult, Command, Origin
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.progress import SILENT, Progress
 from atlasseg.workflows.batch import OnResult, run_batch
@@ -62,9 +62,9 @@ class _Check(Job):
     def _organ_named(self, name: str) -> Organ | None:
         return organ_named(name, self.options.site.dictionary)
 
-    def is_same_case(self, earlier: CaseResult, source: Source, scan: Fingerprint | None) -> bool:
+    def is_same_case(self, earlier: Origin, later: Origin) -> bool:
         """Two observers' contours on one scan are two cases."""
-        return super().is_same_case(earlier, source, None)
+        return super().is_same_case(earlier, later) and earlier.source == later.source
 
     def digest(self, case: Case) -> object:
         namings = name_structures(case.structures, self.options.site.dictionary)

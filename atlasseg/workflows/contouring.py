@@ -1,6 +1,7 @@
 """The task for one target and one organ."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from atlasseg.anatomy.organs import Organ
@@ -11,7 +12,9 @@ from atlasseg.fusion.tubes import down_to_reach, unbroken
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.resample import rescale
 from atlasseg.imaging.scans import Prepared
+from atlasseg.imaging.transforms import Deformation
 from atlasseg.imaging.volumes import Image, Mask
+from atlasseg.quality.contents import Contents, quartiles_hu
 from atlasseg.quality.evidence import gather
 from atlasseg.quality.verdicts import OUTSIDE, Contoured, failed, judge
 from atlasseg.recipe import Recipe
@@ -19,29 +22,32 @@ from atlasseg.registration.refinement import refine
 from atlasseg.registration.settings import SplineLevel
 from atlasseg.runtime.errors import RegistrationError
 from atlasseg.workflows.aligning import Alignment, Choice
-from atlasseg.workflows.library import Atlas
+from atlasseg.workflows.atlases import Atlas
 
 
 def contour(
     organ: Organ,
-    target: Prepared,
+    scans: Mapping[float, Prepared],
     atlases: Sequence[Atlas],
     alignments: Sequence[Alignment],
     choice: Choice,
     recipe: Recipe,
     above: Contoured | None = None,
 ) -> Contoured:
-    """Fuse one organ and judge it. `above` is the organ that a tube joins.
+    """Fuse one organ of the target `scans` and judge it. `above` is the organ that a tube joins.
 
     The mask is on a window of the target's upright grid.
     """
-    voters = _voters(organ, atlases, alignments, choice, recipe.registration.detail_mm)
+    target, detail_mm = scans[recipe.local_detail_mm], recipe.local_detail_mm
+    usable = _usable(organ, atlases, alignments, choice)
+    voters = [Voter(a.masks[organ.name], a.scans[detail_mm], found) for a, found in usable]
     if not voters:
         return failed(organ, "no usable atlas has it")
     if (grid := fusion_grid(voters, target.grid)) is None:
         return failed(organ, OUTSIDE)
+    faults: list[str] = []
     if recipe.refinement and not (organ.tube or organ.is_bone):
-        voters = [_refined(voter, target, grid, recipe.refinement) for voter in voters]
+        voters, faults = _refined(voters, target, grid, recipe.refinement)
     is_tube = organ.tube and recipe.tubes.enabled
     ballot = poll(voters, grid, tube=is_tube)
     if is_tube:
@@ -58,17 +64,30 @@ def contour(
         return failed(organ, OUTSIDE if most_lie_outside else "the atlases agree on no voxel of it")
     if is_tube:
         mask, mended = unbroken(mask, vote, above.mask if above else None)
-    mask = mask.trimmed()
-    return judge(organ, mask, gather(mask, ballot, fusion, voters, target, mended), target)
+    if (mask := as_exported(mask, target)).is_empty:
+        return failed(organ, "it lies between two of the CT's slices")
+    library_hu = [atlas.entry.measures[organ.name].quartiles_hu for atlas, _ in usable]
+    evidence = replace(
+        gather(mask, ballot, fusion, voters, target, mended),
+        unrefined=len(faults),
+        contents=Contents(quartiles_hu(scans[max(scans)].hu, mask), library_hu),
+    )
+    notices = tuple(
+        f"{organ.name}: the refinement of {count} of {len(voters)} atlases failed, and their "
+        f"first registration stands ({fault})"
+        for fault, count in Counter(faults).items()
+    )
+    return replace(judge(organ, mask, evidence, target), notices=notices)
 
 
-def _voters(
-    organ: Organ,
-    atlases: Sequence[Atlas],
-    alignments: Sequence[Alignment],
-    choice: Choice,
-    detail_mm: float,
-) -> list[Voter]:
+def as_exported(mask: Mask, target: Prepared) -> Mask:
+    """The trimmed mask as an RTSTRUCT on the CT's planes holds it, so that the two agree."""
+    return target.stack.on_planes(mask.trimmed()) if target.stack else mask.trimmed()
+
+
+def _usable(
+    organ: Organ, atlases: Sequence[Atlas], alignments: Sequence[Alignment], choice: Choice
+) -> list[tuple[Atlas, Deformation]]:
     """The best matched first."""
     by_name = {atlas.entry.name: atlas for atlas in atlases}
     chosen = choice.voters.get(organ.name, frozenset())
@@ -78,21 +97,24 @@ def _voters(
         if each.registration and not each.fault and each.atlas in chosen
     ]
     usable.sort(key=lambda pair: -pair[1].similarity)
-    return [
-        Voter(atlas.masks[organ.name], atlas.scans[detail_mm], registration.deformation)
-        for atlas, registration in usable
-    ]
+    return [(atlas, registration.deformation) for atlas, registration in usable]
 
 
-def _refined(voter: Voter, target: Prepared, box: Grid, level: SplineLevel) -> Voter:
-    """Where this fails, the first registration stands."""
-    try:
-        found = refine(
-            target.hu, voter.scan.hu, voter.deformation, box, level, target.grid.spacing_mm
-        )
-    except RegistrationError:
-        return voter
-    return replace(voter, deformation=found)
+def _refined(
+    voters: Sequence[Voter], target: Prepared, box: Grid, level: SplineLevel
+) -> tuple[list[Voter], list[str]]:
+    """The voters, and why some failed. For those the first registration stands."""
+    refined, faults = [], []
+    for voter in voters:
+        try:
+            found = refine(
+                target.hu, voter.scan.hu, voter.deformation, box, level, target.grid.spacing_mm
+            )
+        except RegistrationError as error:
+            found = voter.deformation
+            faults.append(str(error))
+        refined.append(replace(voter, deformation=found))
+    return refined, faults
 
 
 def _on_scan(fusion: Fusion, scan: Grid) -> tuple[Image, Image]:

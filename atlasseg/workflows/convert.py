@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from atlasseg.anatomy.body import find_body, scanned_part
-from atlasseg.anatomy.naming import Naming, name_structures, organ_named
+from atlasseg.anatomy.naming import Naming, name_structures, names_body, organ_named
 from atlasseg.anatomy.organs import Dictionary, Organ
 from atlasseg.anatomy.spelling import without_accents
 from atlasseg.formats.cases import Case, check_choices, read_case, write_nifti_case
@@ -18,6 +18,7 @@ from atlasseg.formats.dicom.rtstruct_writer import Drawn, Provenance, write_rtst
 from atlasseg.formats.site import Site
 from atlasseg.formats.sources import find_case
 from atlasseg.formats.tables import write_csv
+from atlasseg.imaging.cases import Author
 from atlasseg.imaging.volumes import Mask
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output import output_folder
@@ -58,7 +59,10 @@ def convert(
         with output.files(replacing=lambda _: True) as folder:
             kept = list(filter(None, drawn))
             if to == "nifti":
-                write_nifti_case(folder, case.ct, {each.organ.name: each.mask for each in kept})
+                masks = {each.organ.name: each.mask for each in kept}
+                write_nifti_case(
+                    folder, case.ct, masks, [d.organ.name for d in kept if d.automatic]
+                )
             else:
                 notices += _write_dicom(folder, case, kept, site)
             rows = (
@@ -85,11 +89,12 @@ def _drawn(case: Case, namings: Sequence[Naming], dictionary: Dictionary) -> lis
         if structure.mask is None:
             drawn.append(None)
         elif naming.organ:
-            drawn.append(Drawn(dictionary[naming.organ], structure.mask))
+            automatic = structure.author is Author.ATLASSEG
+            drawn.append(Drawn(dictionary[naming.organ], structure.mask, automatic=automatic))
         else:
             name = safe_name(structure.name, dictionary, taken)
             colour = _OTHER_COLOURS[len(taken) % len(_OTHER_COLOURS)]
-            kind = "EXTERNAL" if name.casefold() in ("body", "external") else ""
+            kind = "EXTERNAL" if names_body(name) else ""
             taken.add(name.casefold())
             drawn.append(Drawn(Organ(name, name, colour, roi_type=kind), structure.mask))
     return drawn

@@ -6,10 +6,9 @@ from typing import ClassVar
 from atlasseg.formats.cases import Case, Wanted, read_case
 from atlasseg.formats.dicom.conformance import check_referable
 from atlasseg.formats.sources import Source
-from atlasseg.imaging.cases import Fingerprint
 from atlasseg.imaging.scans import Prepared
 from atlasseg.quality.verdicts import Contoured
-from atlasseg.results import CaseResult, Command
+from atlasseg.results import Command, Origin
 from atlasseg.workflows.graph import Outcome
 from atlasseg.workflows.options import Options
 
@@ -38,14 +37,14 @@ class Job:
             check_referable(case.series)
         return case
 
-    def is_same_case(self, earlier: CaseResult, source: Source, scan: Fingerprint | None) -> bool:
-        """Whether an earlier result is this case's: from the same place, or of the same scan."""
-        same_scan = scan is not None and earlier.scan_digest == scan.digest
-        return same_scan or earlier.source == str(source.path.resolve())
+    def is_same_case(self, earlier: Origin, later: Origin) -> bool:
+        """Whether the later result may take the earlier one's place."""
+        return earlier.is_same_scan(later)
 
     def digest(self, case: Case) -> object:
         """All that decides the output, other than the scan, the library and the organs."""
         return self.command, self.options.recipe.model_dump_json(), self.options.site.holes
 
     def judged(self, case: Case, target: Prepared, outcome: Outcome) -> Judged:
+        """What is reported and exported of the outcome."""
         return Judged(outcome.organs, outcome.organs, outcome.error)

@@ -2,57 +2,28 @@
 
 from collections import Counter, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, compress
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from atlasseg.anatomy.naming import Naming, name_structures, organ_masks, organ_named
-from atlasseg.anatomy.organs import Dictionary
-from atlasseg.formats.cases import read_case
-from atlasseg.formats.dicom.choice import Choices
 from atlasseg.formats.sources import Source
-from atlasseg.imaging.cases import Fingerprint, joint_digest, volume_digest
-from atlasseg.imaging.scans import Prepared
-from atlasseg.imaging.volumes import Mask
-from atlasseg.quality.library_rules import Flaw, Measures, flaws
-from atlasseg.registration.prepare import prepare
+from atlasseg.imaging.cases import joint_digest
+from atlasseg.imaging.volumes import Image
+from atlasseg.quality.library_rules import Flaw, flaws
+from atlasseg.registration.repeats import is_copy_anywhere, likeliest_copies
+from atlasseg.registration.start import pattern_on_world
 from atlasseg.runtime.cluster import Cluster, Pending
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.progress import Progress
+from atlasseg.workflows.atlases import Atlas, AtlasEntry, read_atlas
+from atlasseg.workflows.codes import codes
 from atlasseg.workflows.options import Options
 
 _STAGE = "Reading atlases"
 _MAX_NAMES_SHOWN = 40
-
-
-@dataclass(frozen=True)
-class AtlasEntry:
-    """What is known of an atlas without its voxels. With a `fault`, it cannot be used."""
-
-    name: str
-    fault: str = ""
-    digest: str = ""
-    fingerprint: Fingerprint = field(default_factory=Fingerprint)
-    patient_id: str = ""
-    namings: tuple[Naming, ...] = ()
-    notices: tuple[str, ...] = ()
-    measures: Mapping[str, Measures] = field(default_factory=dict)
-
-    def is_same_patient(self, other: "AtlasEntry") -> bool:
-        same_id = bool(self.patient_id) and self.patient_id == other.patient_id
-        return same_id or self.fingerprint.is_same_scan(other.fingerprint)
-
-
-@dataclass(frozen=True, eq=False)
-class Atlas:
-    """`scans` has the CT as prepared for each recipe's `detail_mm`."""
-
-    entry: AtlasEntry
-    scans: Mapping[float, Prepared] = field(default_factory=dict)
-    masks: Mapping[str, Mask] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +32,7 @@ class Library:
 
     entries: Mapping[str, AtlasEntry]
     atlases: Mapping[str, Pending[Atlas]]
+    cluster: Cluster
 
     @property
     def organs(self) -> set[str]:
@@ -84,45 +56,42 @@ class Library:
         return joint_digest(*self.entries.values())
 
     @cached_property
+    def codes(self) -> dict[str, str]:
+        """What each atlas is called in a case's results."""
+        return codes({name: entry.scan_digest for name, entry in self.entries.items()})
+
+    @cached_property
+    def copies(self) -> set[frozenset[str]]:
+        """The pairs of usable atlases that show one scan, however it was resampled or cropped."""
+        run, names = self.cluster.run, list(self.atlases)
+        if len(names) < 2:
+            return set()
+        patterns = [run(_pattern_of, atlas) for atlas in self.atlases.values()]
+        pairs = [(names[a], names[b]) for a, b in run(likeliest_copies, patterns).result()]
+        tests = {pair: run(_is_copy, *(self.atlases[name] for name in pair)) for pair in pairs}
+        return {frozenset(pair) for pair, test in tests.items() if test.result()}
+
+    def is_same_scan(self, first: str, second: str) -> bool:
+        """Of two usable atlases."""
+        exactly = self.entries[first].fingerprint.is_same_scan(self.entries[second].fingerprint)
+        return exactly or frozenset((first, second)) in self.copies
+
+    @cached_property
     def patients(self) -> list[tuple[str, ...]]:
-        """The usable atlases, grouped where they share a PatientID or an image."""
-        if not (entries := [self.entries[name] for name in self.atlases]):
+        """The usable atlases, grouped where they share a PatientID or a scan."""
+        if not (names := list(self.atlases)):
             return []
-        related = np.array([[a.is_same_patient(b) for b in entries] for a in entries])
+        related = np.array([[self._is_same_patient(a, b) for b in names] for a in names])
         count, labels = connected_components(related)
-        return [tuple(compress(self.atlases, labels == label)) for label in range(count)]
+        return [tuple(compress(names, labels == label)) for label in range(count)]
+
+    def _is_same_patient(self, first: str, second: str) -> bool:
+        ours, theirs = self.entries[first].patient_id, self.entries[second].patient_id
+        return (bool(ours) and ours == theirs) or self.is_same_scan(first, second)
 
     def halves(self) -> tuple[tuple[str, ...], ...]:
         """Every other patient, and the rest."""
         return tuple(tuple(chain(*self.patients[first::2])) for first in (0, 1))
-
-
-def read_atlas(
-    source: Source, dictionary: Dictionary, choices: Choices, details_mm: Collection[float]
-) -> Atlas:
-    try:
-        case = read_case(source, choices, lambda n: organ_named(n, dictionary), by_reference=True)
-        case.check_contourable()
-        scans = {detail_mm: prepare(case.ct, detail_mm) for detail_mm in details_mm}
-    except InputError as error:
-        return Atlas(AtlasEntry(source.name, fault=str(error)))
-    scan = next(iter(scans.values()))
-    namings = name_structures(case.structures, dictionary, scan.body)
-    used = [s for n, s in zip(namings, case.structures, strict=True) if n.organ]
-    masks = {o: mask.upright() for o, mask in organ_masks(namings, case.structures).items()}
-    entry = AtlasEntry(
-        source.name,
-        fault="" if masks else "it has no contour of a known organ",
-        digest=joint_digest(
-            volume_digest(case.ct), {o: volume_digest(m) for o, m in masks.items()}
-        ),
-        fingerprint=Fingerprint.of(case.ct),
-        patient_id=case.patient_id,
-        namings=tuple(namings),
-        notices=(*case.notices, *(f"{s.name!r}: {n}" for s in used for n in s.notices)),
-        measures={o: Measures.of(mask, dictionary[o], scan.grid) for o, mask in masks.items()},
-    )
-    return Atlas(entry, scans, masks) if masks else Atlas(entry)
 
 
 def load_library(
@@ -147,13 +116,13 @@ def load_library(
         progress.advance(_STAGE)
     entries = {name: entry.result() for name, entry in pending.items()}
     usable = {name: atlas for name, atlas in atlases.items() if not entries[name].fault}
-    return Library(entries, usable)
+    return Library(entries, usable, cluster)
 
 
 def announce(library: Library, progress: Progress) -> None:
     """Say what became of every structure, and refuse a library with nothing to give."""
     entries = list(library.entries.values())
-    if len(entries) == 1 and not entries[0].namings:
+    if len(entries) == 1 and entries[0].fault and not entries[0].namings:
         raise InputError(f"the library has no usable atlas: {entries[0].fault}")
     for line in _account(entries):
         progress.notice(line)
@@ -166,6 +135,14 @@ def announce(library: Library, progress: Progress) -> None:
 
 def _entry_of(atlas: Atlas) -> AtlasEntry:
     return atlas.entry
+
+
+def _pattern_of(atlas: Atlas) -> Image:
+    return pattern_on_world(atlas.scans[max(atlas.scans)].windowed)
+
+
+def _is_copy(first: Atlas, second: Atlas) -> bool:
+    return is_copy_anywhere(first.scans[max(first.scans)], second.scans[max(second.scans)])
 
 
 def _account(entries: Collection[AtlasEntry]) -> Iterator[str]:
@@ -186,4 +163,4 @@ def _counted(names: Sequence[str]) -> str:
     counts = Counter(names).most_common()
     shown = ", ".join(f"{name!r} ({count})" for name, count in counts[:_MAX_NAMES_SHOWN])
     hidden = len(counts) - _MAX_NAMES_SHOWN
-    return f"{shown}, and {hidden} more in result.json" if hidden > 0 else shown
+    return f"{shown}, and {hidden} more, which `atlasseg audit` lists" if hidden > 0 else shown

@@ -8,6 +8,8 @@ from pydantic import TypeAdapter, ValidationError
 from atlasseg import __version__
 from atlasseg.formats.cases import Case, write_masks
 from atlasseg.formats.dicom.rtstruct_writer import Drawn, Provenance, write_rtstruct
+from atlasseg.formats.dicom.writing import AUTOMATIC_LABEL
+from atlasseg.formats.result_files import RESULT, read_result, write_result
 from atlasseg.formats.tables import write_csv
 from atlasseg.imaging.drawing import Holes
 from atlasseg.quality.verdicts import Contoured
@@ -16,7 +18,6 @@ from atlasseg.results import CaseResult, Identity, OrganResult
 from atlasseg.runtime.output import OutputFolder
 from atlasseg.workflows.jobs import Judged
 
-RESULT = "result.json"
 BATCH_FILES = SUMMARY, INDEX = "summary.csv", "index.html"
 _FAILURES = ".atlasseg-failures.json"
 _RESULTS = TypeAdapter(list[CaseResult])
@@ -39,12 +40,12 @@ def identity_of(case: Case) -> Identity:
 
 def provenance(recipe_name: str, library_digest: str) -> Provenance:
     """The library goes by its digest, since its folders may be named after patients."""
-    method = f"atlasseg {__version__}, recipe {recipe_name}"
+    method = f"version {__version__}, recipe {recipe_name}"
     description = (
         "Automatic multi-atlas contours, not reviewed and not from a medical device. "
-        f"{method}, library {library_digest[:12]}."
+        f"atlasseg {method}, library {library_digest[:12]}."
     )
-    return Provenance("AUTO atlasseg", description, method)
+    return Provenance(AUTOMATIC_LABEL, description, method)
 
 
 def write_case(
@@ -56,14 +57,17 @@ def write_case(
     holes: Holes,
 ) -> CaseResult:
     """Returns the result as it was written, with any notices that writing gave rise to."""
-    drawn = [Drawn(c.organ, c.mask, _description(c)) for c in judged.automatic if c.mask]
-    write_masks(folder, case.ct.grid, {each.organ.name: each.mask for each in drawn})
+    drawn = [
+        Drawn(c.organ, c.mask, _description(c), automatic=True) for c in judged.automatic if c.mask
+    ]
+    masks = {each.organ.name: each.mask for each in drawn}
+    write_masks(folder, case.ct.grid, masks, automatic=masks.keys())
     if case.series and drawn:
         notices = write_rtstruct(folder / "rtstruct.dcm", case.series, drawn, made, holes)
         result = result.model_copy(update={"notices": (*result.notices, *notices)})
     report = case_report(result, case.ct, judged.organs, judged.automatic)
     (folder / "report.html").write_text(report, encoding="utf-8")
-    (folder / RESULT).write_text(result.model_dump_json(indent=2), encoding="utf-8")
+    write_result(folder, result)
     return result
 
 
@@ -74,32 +78,35 @@ def _description(contoured: Contoured) -> str:
 
 def stored_result(output: OutputFolder, name: str) -> CaseResult | None:
     """What an earlier run left for a case, if it is all still there."""
-    result = read_result(output.path / name)
+    result = _own_result(output.path / name)
     return result if result and output.is_whole(name) else None
 
 
 def stored_results(folder: Path) -> list[CaseResult]:
-    return list(filter(None, (read_result(path.parent) for path in folder.glob(f"*/{RESULT}"))))
+    """Of every case in an output folder."""
+    return list(filter(None, (_own_result(path.parent) for path in folder.glob(f"*/{RESULT}"))))
 
 
-def read_result(folder: Path) -> CaseResult | None:
-    try:
-        result = CaseResult.model_validate_json((folder / RESULT).read_bytes())
-    except (OSError, ValidationError):
-        return None
-    return result if result.case == folder.name else None
+def _own_result(folder: Path) -> CaseResult | None:
+    """None for a copy that someone has made under another name."""
+    result = read_result(folder)
+    return result if result and result.case.casefold() == folder.name.casefold() else None
 
 
 def write_summary(output: OutputFolder, results: Sequence[CaseResult]) -> None:
     """Of this run's results, and of what earlier runs into the folder made or failed to make."""
-    stored = (result for result in stored_results(output.path) if output.is_whole(result.case))
-    latest = {result.case: result for result in (*stored, *_earlier_failures(output), *results)}
-    ordered = [latest[name] for name in sorted(latest)]
+    stored = [result for result in stored_results(output.path) if output.is_whole(result.case)]
+    names, sources = {each.case for each in results}, {each.source for each in results}
+    # A failure stands beside the result under its name, which may be another patient's.
+    failures = [
+        f for f in _earlier_failures(output) if f.case not in names and f.source not in sources
+    ]
+    failures += [result for result in results if not result.inputs_digest]
+    ordered = sorted([*stored, *failures], key=lambda result: result.case)
     with output.files() as staging:
         write_csv(staging / SUMMARY, _COLUMNS, (row for each in ordered for row in _rows(each)))
         (staging / INDEX).write_text(batch_index(ordered), encoding="utf-8")
-        unwritten = [result for result in ordered if not result.inputs_digest]
-        (staging / _FAILURES).write_bytes(_RESULTS.dump_json(unwritten))
+        (staging / _FAILURES).write_bytes(_RESULTS.dump_json(failures))
 
 
 def _earlier_failures(output: OutputFolder) -> list[CaseResult]:

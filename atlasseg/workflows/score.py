@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from atlasseg.anatomy.naming import Naming, name_structures, organ_masks, organ_named
 from atlasseg.anatomy.organs import Dictionary
 from atlasseg.formats.cases import check_choices
-from atlasseg.formats.contours import Contours, open_contours
+from atlasseg.formats.contours import Contours, filled_contours, open_side
 from atlasseg.formats.dicom.choice import Choices
 from atlasseg.formats.site import Site
 from atlasseg.formats.sources import Source
@@ -15,6 +16,7 @@ from atlasseg.imaging.resample import with_unions
 from atlasseg.imaging.volumes import Mask
 from atlasseg.metrics.scores import SURFACE_TOLERANCE_MM, Scores, score
 from atlasseg.runtime.errors import InputError
+from atlasseg.workflows.same_subject import subject_differences
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,22 @@ def compare(
     choices: Choices | None = None,
     tolerance_mm: float = SURFACE_TOLERANCE_MM,
 ) -> Comparison:
-    """Each path is a case, an output folder of `segment`, an RTSTRUCT or a mask file."""
+    """Each path is a case, an output folder of `segment`, an RTSTRUCT or a mask file.
+
+    Raises `InputError` if the two are known to be of different patients, frames or scans.
+    """
     if not 0 <= tolerance_mm < float("inf"):
         raise InputError(f"the tolerance must be 0 mm or more, got {tolerance_mm}")
     dictionary, choices = (site or Site()).dictionary, choices or Choices()
     asked = {dictionary.require(name).name for name in organs}
     check_choices(choices, [Source(path.name, path) for path in (auto, reference)])
-    ours, theirs = open_contours(auto, reference, choices, lambda n: organ_named(n, dictionary))
+    wanted = partial(organ_named, dictionary=dictionary)
+    first, second = (open_side(path, choices, wanted) for path in (auto, reference))
+    if differences := subject_differences(first.subject, second.subject):
+        raise InputError(
+            f"{auto} and {reference} are not contours of one scan: {'; '.join(differences)}"
+        )
+    ours, theirs = filled_contours(first, second, choices, wanted)
     (drawn, auto_namings), (true, true_namings) = (_organs(c, dictionary) for c in (ours, theirs))
     if missing := asked - true.keys():
         raise InputError(f"{reference}: has no contour of {', '.join(sorted(missing))}")

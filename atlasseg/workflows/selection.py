@@ -26,7 +26,8 @@ from atlasseg.registration.start import likeness
 from atlasseg.runtime.cluster import Cluster, Pending
 from atlasseg.runtime.errors import RegistrationError
 from atlasseg.workflows.aligning import Choice
-from atlasseg.workflows.library import Atlas, Library
+from atlasseg.workflows.atlases import Atlas
+from atlasseg.workflows.library import Library
 
 _Organs: TypeAlias = Mapping[str, Collection[str]]
 

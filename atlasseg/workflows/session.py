@@ -1,5 +1,6 @@
 """A cluster with a library on it, ready for targets."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -7,16 +8,21 @@ from atlasseg.formats.sources import Source
 from atlasseg.recipe import Recipe
 from atlasseg.runtime.cluster import start_cluster
 from atlasseg.runtime.progress import Progress
+from atlasseg.runtime.version import software
 from atlasseg.workflows.graph import Submitter, plan_organs
 from atlasseg.workflows.library import announce, load_library
 from atlasseg.workflows.options import Options
+
+_log = logging.getLogger(__name__)
 
 
 @contextmanager
 def open_session(
     atlases: Sequence[Source], recipes: Sequence[Recipe], options: Options, progress: Progress
 ) -> Iterator[Submitter]:
-    asked, details_mm = options.asked_organs(), {r.registration.detail_mm for r in recipes}
+    _log.info("A run begins, with %s", software())
+    asked = options.asked_organs()
+    details_mm = sorted({detail_mm for recipe in recipes for detail_mm in recipe.details_mm})
     if new := options.site.new_organs():
         progress.notice(f"The site file adds these organs: {', '.join(new)}")
     with start_cluster(options.compute, progress) as cluster:

@@ -11,8 +11,8 @@ from atlasseg.imaging.scans import Prepared
 from atlasseg.registration.settings import RegistrationSettings
 from atlasseg.results import NOT_SELECTED
 from atlasseg.workflows.aligning import Alignment, Choice, align, screened
+from atlasseg.workflows.atlases import Atlas
 from atlasseg.workflows.graph import Graph, Submitter
-from atlasseg.workflows.library import Atlas
 from atlasseg.workflows.selection import Selection
 
 _SIZES = (1, 3, 5, 10, 20, 40)

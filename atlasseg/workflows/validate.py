@@ -20,9 +20,10 @@ from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output import output_folder
 from atlasseg.runtime.progress import SILENT, Progress
 from atlasseg.runtime.version import software
+from atlasseg.workflows.atlases import Atlas
 from atlasseg.workflows.commissioning import write_commissioning
 from atlasseg.workflows.graph import Graph, Outcome, Submitter
-from atlasseg.workflows.library import Atlas, Library
+from atlasseg.workflows.library import Library
 from atlasseg.workflows.options import Options
 from atlasseg.workflows.records import CASE_SCORES, OUTPUTS, Record
 from atlasseg.workflows.session import open_session

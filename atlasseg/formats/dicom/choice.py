@@ -9,7 +9,9 @@ from atlasseg.formats.dicom.files import DicomFile, lenient, text
 from atlasseg.formats.dicom.planes import Plane
 from atlasseg.formats.dicom.rtstruct import referenced_series
 from atlasseg.formats.dicom.series import group_planes
+from atlasseg.formats.dicom.writing import AUTOMATIC_LABEL, MANUFACTURER
 from atlasseg.runtime.errors import InputError, reading
+from atlasseg.runtime.paths import real_path
 
 _MAX_LISTED = 12
 
@@ -35,8 +37,8 @@ def names_structure_set(choice: str, file: DicomFile) -> bool:
 
 def _matches(choice: str, file: DicomFile, keys: Sequence[str], path: Path) -> bool:
     parts = Path(choice).parts
-    by_path = (
-        path.absolute().parts[-len(parts) :] == parts or Path(choice).resolve() == path.resolve()
+    by_path = path.absolute().parts[-len(parts) :] == parts or real_path(Path(choice)) == real_path(
+        path
     )
     return by_path or choice.strip().casefold() in {file.text(key).casefold() for key in keys} - {
         ""
@@ -51,11 +53,13 @@ def _without_copies(files: Sequence[DicomFile]) -> list[DicomFile]:
 
 
 def choose_structure_set(
-    files: Sequence[DicomFile], choices: Choices, folder: Path
+    files: Sequence[DicomFile], choices: Choices, folder: Path, *, theirs: bool = False
 ) -> DicomFile | None:
+    """With `theirs`, an unapproved one that we wrote gives way to any other."""
     found = [file for file in files if file.is_structure_set]
     named = [f for f in found if any(names_structure_set(c, f) for c in choices.structure_sets)]
-    left = _without_copies(named or found)
+    preferred = [file for file in found if theirs and not _is_ours(file)]
+    left = _without_copies(named or preferred or found)
     if len(left) > 1:
         lines = [
             f"{file.path.relative_to(folder)} (label {file.text('StructureSetLabel')!r}, "
@@ -67,6 +71,12 @@ def choose_structure_set(
             f"file name, label or UID:{_listed(lines)}"
         )
     return left[0] if left else None
+
+
+def _is_ours(file: DicomFile) -> bool:
+    is_automatic = file.text("StructureSetLabel") == AUTOMATIC_LABEL
+    is_unapproved = file.text("ApprovalStatus") != "APPROVED"
+    return is_automatic and is_unapproved and file.text("Manufacturer") == MANUFACTURER
 
 
 def choose_series(

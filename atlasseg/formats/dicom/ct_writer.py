@@ -8,7 +8,7 @@ from pydicom import Dataset, uid
 
 from atlasseg.formats.dicom.files import read_headers
 from atlasseg.formats.dicom.series import Series, assemble, group_planes
-from atlasseg.formats.dicom.writing import decimal, item, new_instance, new_uid, save
+from atlasseg.formats.dicom.writing import ARTIFICIAL, decimal, item, new_instance, new_uid, save
 from atlasseg.imaging.cases import volume_digest
 from atlasseg.imaging.grid import Grid, translation
 from atlasseg.imaging.resample import warp
@@ -73,8 +73,8 @@ def _shared_attributes(ct: Image, now: datetime) -> Dataset:
     # From the voxels, so that a library of converted cases does not look like one patient.
     code = volume_digest(ct)[:10].upper()
     return item(
-        PatientName=f"ARTIFICIAL^{code}",
-        PatientID=f"ARTIFICIAL-{code}",
+        PatientName=f"{ARTIFICIAL}^{code}",
+        PatientID=f"{ARTIFICIAL}-{code}",
         PatientBirthDate=None,
         PatientSex=None,
         StudyInstanceUID=new_uid(),

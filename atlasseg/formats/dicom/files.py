@@ -14,6 +14,7 @@ from pydicom.dataelem import RawDataElement
 
 from atlasseg.imaging.arrays import Array
 from atlasseg.runtime.errors import InputError, reading
+from atlasseg.runtime.paths import check_is_file, leads_back, real_path
 
 CT_CLASSES = (
     uid.CTImageStorage,
@@ -75,12 +76,14 @@ def walk(folder: Path) -> Iterator[list[Path]]:
         raise InputError(f"{error.filename}: cannot be listed ({error.strerror})")
 
     for parent, children, names in os.walk(folder, onerror=refuse, followlinks=True):
-        place = Path(parent).resolve()
+        place = real_path(Path(parent))
         if place in seen:
             children.clear()
             continue
         seen.add(place)
-        children[:] = sorted(name for name in children if not is_hidden(name))
+        children[:] = sorted(
+            name for name in children if not (is_hidden(name) or leads_back(Path(parent, name)))
+        )
         yield [Path(parent, name) for name in sorted(names) if not is_hidden(name)]
 
 
@@ -121,6 +124,7 @@ def read_header(path: Path) -> DicomFile | None:
     with reading(path), lenient():
         if not starts_as_dicom(path):
             if path.suffix.lower() in _DICOM_SUFFIXES:
+                check_is_file(path)
                 raise ValueError("it is not DICOM, or is cut short")
             return None
         header = pydicom.dcmread(path, force=True, stop_before_pixels=True, defer_size=4096)
@@ -160,6 +164,9 @@ def decoded(dataset: Dataset) -> Array:
 
 def starts_as_dicom(path: Path) -> bool:
     """By the preamble or, without one, by a first tag early in group 2 or 8."""
+    # Opening a pipe or a device could wait for ever.
+    if not path.is_file():
+        return False
     with path.open("rb") as file:
         start = file.read(132)
     bare = start[:2] in (b"\x02\x00", b"\x08\x00") and start[2:4] in (

@@ -8,25 +8,35 @@ from pathlib import Path
 import numpy as np
 from pydicom import Dataset
 
+from atlasseg.formats.authorship import as_reviewed, author_by_stamp
 from atlasseg.formats.dicom.files import lenient, read_whole, text
 from atlasseg.formats.dicom.series import Series
+from atlasseg.formats.dicom.writing import MANUFACTURER
 from atlasseg.imaging.arrays import Floats
-from atlasseg.imaging.cases import Structure
+from atlasseg.imaging.cases import Author, Structure
 from atlasseg.imaging.filling import fill_roi
 from atlasseg.runtime.errors import InputError, reading
 
 _CLOSED_TYPES = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR", "INTERPOLATED_PLANAR")
 _MAX_COORDINATE_MM = 1e5
+# Not CTV, which is also the type that clinics give to nodal levels.
+_TARGET_TYPES = ("GTV", "ITV", "PTV")
 
 
 @dataclass(frozen=True, eq=False)
 class Roi:
-    """The closed contours of an ROI, and the types of all that it has."""
+    """The closed contours of an ROI, and the types of all that it has.
+
+    `algorithm` and `generation` say how it was made, and `kind` is its interpreted type.
+    """
 
     name: str
     frame: str
     contours_mm: tuple[Floats, ...]
     types: frozenset[str]
+    algorithm: str
+    generation: str
+    kind: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +47,8 @@ class StructureSet:
     series_uids: frozenset[str]
     image_uids: frozenset[str]
     rois: tuple[Roi, ...]
+    manufacturer: str
+    approval: str
 
 
 def read_structure_set(path: Path) -> StructureSet:
@@ -53,6 +65,8 @@ def read_structure_set(path: Path) -> StructureSet:
             frozenset(text(item, "SeriesInstanceUID") for item in series),
             frozenset(text(image, "ReferencedSOPInstanceUID") for image in images),
             _rois(dataset),
+            text(dataset, "Manufacturer"),
+            text(dataset, "ApprovalStatus").upper(),
         )
 
 
@@ -83,17 +97,18 @@ def _rois(dataset: Dataset) -> tuple[Roi, ...]:
         numbers.append(orphan)
     frames = [dataset, *_items(dataset, "ReferencedFrameOfReferenceSequence")]
     default_frame = next(filter(None, (text(item, "FrameOfReferenceUID") for item in frames)), "")
+    kinds = {
+        text(item, "ReferencedROINumber").lstrip("0"): text(item, "RTROIInterpretedType").upper()
+        for item in _items(dataset, "RTROIObservationsSequence")
+    }
     return tuple(
-        _roi(
-            text(entry, "ROIName") or f"ROI {number}",
-            text(entry, "ReferencedFrameOfReferenceUID") or default_frame,
-            contours[number],
-        )
+        _roi(entry, number, default_frame, contours[number], kinds.get(str(number), ""))
         for number, entry in zip(numbers, entries, strict=True)
     )
 
 
-def _roi(name: str, frame: str, contours: list[Dataset]) -> Roi:
+def _roi(entry: Dataset, number: int, frame: str, contours: list[Dataset], kind: str) -> Roi:
+    name = text(entry, "ROIName") or f"ROI {number}"
     types = [text(item, "ContourGeometricType").upper() or _CLOSED_TYPES[0] for item in contours]
     closed = [
         _points_mm(item, name)
@@ -101,7 +116,13 @@ def _roi(name: str, frame: str, contours: list[Dataset]) -> Roi:
         if kind in _CLOSED_TYPES
     ]
     return Roi(
-        name, frame, tuple(points for points in closed if len(points) >= 3), frozenset(types)
+        name,
+        text(entry, "ReferencedFrameOfReferenceUID") or frame,
+        tuple(points for points in closed if len(points) >= 3),
+        frozenset(types),
+        text(entry, "ROIGenerationAlgorithm").upper(),
+        text(entry, "ROIGenerationDescription"),
+        kind,
     )
 
 
@@ -158,8 +179,27 @@ def fill_structures(
             xor = "CLOSEDPLANAR_XOR" in roi.types
             filled = fill_roi(roi.name, roi.contours_mm, series.stack, xor=xor)
             mixed = ("its points and open lines are left out",) * bool(roi.types - {*_CLOSED_TYPES})
-            structures.append(replace(filled, notices=filled.notices + mixed))
-    return structures
+            structures.append(
+                replace(
+                    filled,
+                    notices=filled.notices + mixed,
+                    author=_author(roi, filled, structure_set, series),
+                    is_target=roi.kind in _TARGET_TYPES,
+                )
+            )
+    if structure_set.approval == "REJECTED":
+        return structures
+    return as_reviewed(structures, approved=structure_set.approval == "APPROVED")
+
+
+def _author(roi: Roi, filled: Structure, structure_set: StructureSet, series: Series) -> Author:
+    if filled.mask is None or not roi.generation.startswith(MANUFACTURER):
+        return Author.OTHER
+    if roi.algorithm in ("MANUAL", "SEMIAUTOMATIC"):
+        return Author.EDITED
+    # The first release left no stamp. Its contours are untouched until another program saves them.
+    unstamped = Author.ATLASSEG if structure_set.manufacturer == MANUFACTURER else Author.EDITED
+    return author_by_stamp(roi.generation, filled.mask, series.stack.grid) or unstamped
 
 
 def _absence(roi: Roi, series: Series) -> str:

@@ -13,6 +13,7 @@ from pydicom.tag import Tag
 
 from atlasseg.anatomy.organs import Organ
 from atlasseg.anatomy.spelling import without_accents
+from atlasseg.formats.authorship import stamp
 from atlasseg.formats.dicom.conformance import check_referable, departures
 from atlasseg.formats.dicom.files import lenient
 from atlasseg.formats.dicom.planes import Plane
@@ -21,6 +22,7 @@ from atlasseg.formats.dicom.series import IDENTITY, Series
 from atlasseg.formats.dicom.writing import decimal, item, new_instance, new_uid, save
 from atlasseg.imaging.drawing import Contour, Holes, draw
 from atlasseg.imaging.resample import resample_mask
+from atlasseg.imaging.stack import Stack
 from atlasseg.imaging.volumes import Mask
 from atlasseg.runtime.errors import AtlassegError
 
@@ -30,14 +32,17 @@ _DETACHED_STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"
 
 @dataclass(frozen=True, eq=False)
 class Drawn:
+    """A contour to write. An `automatic` one is ours, and nobody has reviewed it."""
+
     organ: Organ
     mask: Mask
     description: str = ""
+    automatic: bool = False
 
 
 @dataclass(frozen=True)
 class Provenance:
-    """How the contours were made. `algorithm` is empty where we only pass them on."""
+    """How the contours were made. `algorithm` is the method behind the automatic ones."""
 
     label: str
     description: str
@@ -54,7 +59,7 @@ def write_rtstruct(
     with lenient():
         dataset = _header(series, made)
         for number, (structure, drawn) in enumerate(zip(structures, contours, strict=True), 1):
-            _add_roi(dataset, number, structure, made)
+            _add_roi(dataset, number, structure, made, series.stack)
             dataset.ROIContourSequence.append(_roi_contour(number, structure.organ, drawn, series))
         _copy_identity(series.file.path, dataset)
         save(dataset, path)
@@ -127,7 +132,9 @@ def _reference(plane: Plane, *, frame: bool) -> Dataset:
     return reference
 
 
-def _add_roi(dataset: Dataset, number: int, structure: Drawn, made: Provenance) -> None:
+def _add_roi(
+    dataset: Dataset, number: int, structure: Drawn, made: Provenance, stack: Stack
+) -> None:
     organ = structure.organ
     entry = item(
         ROINumber=number,
@@ -135,10 +142,12 @@ def _add_roi(dataset: Dataset, number: int, structure: Drawn, made: Provenance) 
             0
         ].FrameOfReferenceUID,
         ROIName=organ.roi_name,
-        ROIGenerationAlgorithm="AUTOMATIC" if made.algorithm else None,
+        ROIGenerationAlgorithm=None,
     )
-    if made.algorithm:
-        entry.ROIGenerationDescription = _ascii(made.algorithm, 64)
+    if structure.automatic or made.algorithm:
+        stamped = stamp(stack.on_planes(structure.mask), stack.grid)
+        entry.ROIGenerationAlgorithm = "AUTOMATIC"
+        entry.ROIGenerationDescription = _ascii(f"{stamped} {made.algorithm}", 64).strip()
     if structure.description:
         entry.ROIDescription = _ascii(structure.description, 1024)
     observation = item(

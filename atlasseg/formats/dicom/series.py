@@ -55,7 +55,7 @@ class Series:
             notices.append(
                 f"slices are {gaps_mm.min():.2f} to {gaps_mm.max():.2f} mm apart"
                 + (f" and tilted by {tilt:.1f} degrees" if tilt >= 0.05 else "")
-                + ("; a slice may be missing" if gaps_mm.max() > 1.9 * np.median(gaps_mm) else "")
+                + ("; a slice may be missing" if self.stack.missing() else "")
                 + f"; masks are on a regular grid of {self.stack.grid.spacing_mm[2]:.2f} mm slices"
             )
         return notices
@@ -100,7 +100,8 @@ def assemble(planes: Sequence[Plane]) -> Series:
     distinct = [plane for plane in ordered if plane not in copies]
     origins_mm = np.array([plane.origin_mm for plane in distinct])
     with reading(first.file.path.parent):
-        stack = Stack.of_planes(first.shape, first.steps_mm, origins_mm, first.thickness_mm)
+        thicknesses_mm = [plane.thickness_mm for plane in distinct]
+        stack = Stack.of_planes(first.shape, first.steps_mm, origins_mm, thicknesses_mm)
     check_grid(stack.grid, first.file.path.parent)
     return Series(tuple(distinct), tuple(copies), stack)
 

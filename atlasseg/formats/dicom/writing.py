@@ -9,6 +9,9 @@ from pydicom.dataset import FileMetaDataset
 from atlasseg import __version__
 
 MANUFACTURER = "atlasseg"
+AUTOMATIC_LABEL = "AUTO atlasseg"
+# How the ID and the name of a converted image's made-up patient begin.
+ARTIFICIAL = "ARTIFICIAL"
 # Derived from a UUID, which needs no registered root (PS3.5, B.2).
 _IMPLEMENTATION_UID = "2.25.173908519471825362804177395226541180637"
 

@@ -1,0 +1,84 @@
+"""The body's outline on a CT's own voxels, without the couch, the base plate or the mask."""
+
+import numpy as np
+from scipy import ndimage
+
+from atlasseg.anatomy.body import TISSUE_HU, find_body
+from atlasseg.imaging.arrays import Bools, Floats
+from atlasseg.imaging.grid import bounding_window
+from atlasseg.imaging.volumes import Image, Mask
+
+# Plates and pads are thinner than the first, and a mask or a couch's shell than the second.
+_CORE_MM = 15.0
+_SHEET_MM = 4.0
+# How far the nose and ears can stand out from the core.
+_THIN_PARTS_MM = 40.0
+# What the patient lies on is this near to the back, where the patient has no thin part.
+_BACK_MM = 60.0
+_ALWAYS = 0.95
+
+
+def skin_outline(ct: Image) -> Mask:
+    """Everything within the skin, airways included, upright and trimmed."""
+    whole = ct.upright()
+    near = whole.cropped(whole.grid.window_round(find_body(whole).grid.corners_mm, _THIN_PARTS_MM))
+    spacing_mm, tissue = near.grid.spacing_mm, np.ascontiguousarray(near.voxels > TISSUE_HU)
+    tissue &= ~_couch(tissue, spacing_mm)[..., None]
+    core = _largest(_opened(tissue, _CORE_MM, spacing_mm))
+    back = max(bounding_window(core)[1].stop - round(_BACK_MM / spacing_mm[1]), 1)
+    core = _reaching_forward(core, back)
+    thin_parts = _opened(tissue, _SHEET_MM, spacing_mm)
+    thin_parts[:, back:] = False
+    body = _grown(core, thin_parts, _THIN_PARTS_MM, spacing_mm)
+    # This gives back the rim that the openings took.
+    body = _grown(body, tissue, _SHEET_MM / 2, spacing_mm)
+    return Mask(near.grid, _filled(_filled(_filled(body, 2), 1), 2)).trimmed()
+
+
+def _couch(tissue: Bools, spacing_mm: Floats) -> Bools:
+    """The pixels that are solid on every slice, apart from the patient's neck."""
+    always = tissue.mean(axis=2) >= _ALWAYS
+    pieces, _ = ndimage.label(always)
+    depth = ndimage.distance_transform_edt(np.pad(always, 1), sampling=spacing_mm[:2])
+    neck = pieces.flat[np.asarray(depth)[1:-1, 1:-1].argmax()]
+    # In a short scan the face is solid on every slice too, but it lies in front of the neck.
+    behind = np.arange(always.shape[1]) > np.flatnonzero((pieces == neck).any(axis=0)).max()
+    return np.asarray(always & behind)
+
+
+def _opened(voxels: Bools, side_mm: float, spacing_mm: Floats) -> Bools:
+    """The parts that a square of this side fits into, slice by slice."""
+    sides = (*np.maximum(np.round(side_mm / spacing_mm[:2]), 1).astype(int), 1)
+    return np.asarray(ndimage.grey_opening(voxels, sides, mode="constant"))
+
+
+def _reaching_forward(voxels: Bools, row: int) -> Bools:
+    """Without the pieces of a slice that lie wholly behind this row, as rails and clamps do."""
+    pieces, count = ndimage.label(voxels, _cross(2))
+    kept = np.bincount(pieces[:, :row].ravel(), minlength=count + 1) > 0
+    return np.asarray(kept[pieces] & voxels)
+
+
+def _largest(voxels: Bools) -> Bools:
+    pieces, _ = ndimage.label(voxels)
+    return np.asarray(pieces == 1 + np.bincount(pieces.ravel(), minlength=2)[1:].argmax())
+
+
+def _grown(seed: Bools, into: Bools, reach_mm: float, spacing_mm: Floats) -> Bools:
+    steps = max(round(reach_mm / spacing_mm[:2].mean()), 1)
+    return np.asarray(ndimage.binary_dilation(seed, _cross(2), steps, mask=into))
+
+
+def _filled(voxels: Bools, axis: int) -> Bools:
+    """With the holes of each plane across this axis filled."""
+    air, _ = ndimage.label(np.pad(~voxels, 1, constant_values=True), _cross(axis))
+    # Each plane's corner is outside.
+    corners = tuple(slice(None) if each == axis else slice(1) for each in range(3))
+    return np.asarray(air != air[corners])[1:-1, 1:-1, 1:-1]
+
+
+def _cross(axis: int) -> Bools:
+    """A voxel's neighbours within the plane across this axis."""
+    faces = ndimage.generate_binary_structure(3, 1)
+    np.moveaxis(faces, axis, 0)[[0, 2]] = False
+    return faces

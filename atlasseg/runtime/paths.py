@@ -1,0 +1,22 @@
+"""Paths as users have them, with links that lead anywhere."""
+
+import os
+from pathlib import Path
+
+from atlasseg.runtime.errors import InputError
+
+
+def real_path(path: Path) -> Path:
+    """With its links followed. Unlike `Path.resolve`, this does not raise on a loop of them."""
+    return Path(os.path.realpath(path))
+
+
+def leads_back(path: Path) -> bool:
+    """Whether this is a link to a folder that it lies in."""
+    return path.is_symlink() and real_path(path.parent).is_relative_to(real_path(path))
+
+
+def check_is_file(path: Path) -> None:
+    """Refuse a pipe, a device or a link that leads nowhere, before anything opens it."""
+    if not path.is_file():
+        raise InputError(f"{path}: is not a plain file, or is a link to none. Mend or remove it")
