@@ -31,7 +31,8 @@ def declared():
     ("name", "version"),
     [
         pytest.param("contourpy", "1.2.0", id="contourpy needs NumPy 1"),
-        pytest.param("dask", "2025.3.0", id="dask cannot be asked for all its workers"),
+        pytest.param("distributed", "2026.7.1", id="dask hangs after a worker dies as it starts"),
+        pytest.param("matplotlib", "3.10.9", id="matplotlib needs a home folder"),
         pytest.param("pydicom", "3.0.0", id="pydicom downloads files on import"),
         pytest.param("python-gdcm", "3.0.24.1", id="gdcm gives pixels for a garbled slice"),
         pytest.param("shapely", "2.0.3", id="shapely needs NumPy 1"),

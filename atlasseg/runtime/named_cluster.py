@@ -1,10 +1,12 @@
 """The connection to a Dask cluster that the user runs."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
 from distributed import Client
+from distributed.utils import silence_logging_cmgr
 
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.progress import Progress
@@ -27,12 +29,14 @@ def named_client(address: str) -> Iterator[Client]:
         ) from error
     except (OSError, ValueError, RuntimeError, TypeError) as error:
         raise InputError(f"--scheduler {address}: cannot connect ({error})") from error
-    try:
-        yield client
-    finally:
-        # A dead scheduler answers no farewell, and that must not hide why the run ends.
-        with suppress(OSError):
-            client.close(timeout=_CLOSE_SECONDS)
+    # Dask would bury our word on a lost scheduler under its tracebacks.
+    with silence_logging_cmgr(logging.CRITICAL):
+        try:
+            yield client
+        finally:
+            # A dead scheduler answers no farewell, and that must not hide why the run ends.
+            with suppress(OSError):
+                client.close(timeout=_CLOSE_SECONDS)
 
 
 def notice_if_in_clear(addresses: Iterable[str], progress: Progress) -> None:
