@@ -3,6 +3,7 @@
 import ast
 import os
 import runpy
+import subprocess
 import sys
 import tempfile
 import tomllib
@@ -118,6 +119,24 @@ def test_a_cache_that_another_user_could_fill_is_not_used(
     if trap == "in an open folder":
         folder.parent.chmod(0o777)
     assert compile_homeless() == []
+
+
+SIMILARITY = """
+import numpy as np
+from atlasseg.registration.lncc import RADIUS, Lncc
+for seed in range(20):
+    target, warped, gradient = np.random.default_rng(seed).random((3, 9, 21, 23), np.float32)
+    valid = np.ones(target.shape, bool)
+    valid[..., -RADIUS:] = False
+    print(Lncc(target, valid)(warped, gradient), hash(tuple(gradient.ravel().tolist())))
+"""
+
+
+def test_a_kernel_gives_the_same_bits_fresh_and_from_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    fresh, cached = (subprocess.check_output([sys.executable, "-c", SIMILARITY]) for _ in range(2))
+    assert list(tmp_path.rglob("*.nbi"))
+    assert fresh == cached
 
 
 V2 = "0::/slurm/job/step", "1 0 0:1 / {} rw shared:4 - cgroup2 cgroup2 rw"

@@ -29,7 +29,13 @@ def kernel(function: Callable[_P, _R]) -> Callable[_P, _R]:
     chosen = _NUMBA_SETTINGS.CACHE_DIR
     folder = _cache_folder(chosen, Path(inspect.getfile(function)).parent)
     compiled = numba.njit(
-        cache=folder is not None, nogil=True, error_model="numpy", fastmath=_FAST_MATH
+        cache=folder is not None,
+        nogil=True,
+        error_model="numpy",
+        fastmath=_FAST_MATH,
+        # Else a called kernel exists twice, rounding differently, and the run that compiles takes
+        # another copy than the runs that load the cache.
+        forceinline=True,
     )
     # Numba reads this as it wraps a function, and the program around us may have kernels too.
     _NUMBA_SETTINGS.CACHE_DIR = folder
