@@ -3,7 +3,7 @@ import pytest
 from support import phantom, turned
 
 from atlasseg.anatomy.body import find_body
-from atlasseg.anatomy.naming import name_structures
+from atlasseg.anatomy.naming import name_structures, names_planning_aid
 from atlasseg.anatomy.organs import standard_dictionary
 from atlasseg.anatomy.sides import side_of
 from atlasseg.formats.site import read_site
@@ -179,8 +179,25 @@ def test_a_site_extends_and_renames(tmp_path, encoding):
         ('[organs.Both]\nunion = ["Both"]', "not of other unions"),
         ("[organs.Cord]\n[organs.SpinalCord]", "one organ"),
         ("holes = nested", "line 1"),
+        ('[labels]\n1 = "Brainstem"\nCord = 1', "1 is named both 'Brainstem' and 'Cord'"),
+        ("[labels]\nCord = -1", "labels: each line"),
+        ("[labels]\nCord = true", "labels: each line"),
+        ("[labels]\n1 = 2", "labels: each line"),
+        ('labels = ["Cord"]', "labels: must be a table"),
     ],
 )
 def test_a_faulty_site_file_names_the_cause(tmp_path, text, cause):
     with pytest.raises(InputError, match=rf"site\.toml.*{cause}"):
         site_from(tmp_path, text)
+
+
+def test_a_site_names_labels_either_way_round(tmp_path):
+    text = '[labels]\nbackground = 0\n1 = "Brainstem"\n"left parotid" = 12\n013 = "GTV"'
+    assert site_from(tmp_path, text).labels == {1: "Brainstem", 12: "left parotid", 13: "GTV"}
+
+
+def test_a_prefix_that_makes_a_planning_aid_is_told_from_one_that_does_not():
+    aids = "PRV_|OPT |z_|zz|old_|partial_|avoid_|ring_|Ring2_|dose_|mask_PTV70-|pt1_opti_|3mm_"
+    plain = "mask_|case_01_OAR_|Struct_|segrap_0001_|HN-CHUM-001_|Goldberg_|contouring_|seg-|"
+    assert [text for text in aids.split("|") if not names_planning_aid(text)] == []
+    assert [text for text in plain.split("|") if names_planning_aid(text)] == []

@@ -6,14 +6,22 @@ from dataclasses import dataclass, replace
 
 from atlasseg.anatomy.organs import Dictionary, Organ
 from atlasseg.anatomy.sides import contradicts
-from atlasseg.anatomy.spelling import spelling, without_accents
+from atlasseg.anatomy.spelling import spelling, without_accents, words_of
 from atlasseg.imaging.cases import Structure
 from atlasseg.imaging.volumes import Mask
 
 _MACHINE_PREFIX = re.compile(r"^\s*DLC?[_ -]", re.IGNORECASE)
-# Never suggest that one of these is the organ that it was made from.
+_PLANNING_MARK = re.compile(r"prv|margin|avoid|[+~^]|\d *[cm]m", re.IGNORECASE)
+# Whole words, each of which may be numbered. TG-263 starts the optimiser's structures with a z.
 _PLANNING_WORD = re.compile(
-    r"[pcgi]tv|prv|margin|avoid|\+|\d *[cm]m|[ _-](opt|old)$", re.IGNORECASE
+    r"""( z+ | x+ | opti? | optim[a-z]* | help(er)? | hilf[a-z]* | aux | dummy | tuning | eval
+        | old | alt | ancien(ne)? | prev(ious)? | copy | kopie | copie | copia | te?mp
+        | part(ial|iel|ielle)? | parcial | parziale | teil | core | surf(ace)? | wall | sub
+        | ring | shell | rind | marge | margen | margem | saum | exp(and|anded|ansion)? | plus
+        | minus | crop(ped)? | excl | overlap | ovl | not | non | spared? | block
+        | (iso)?dos(e|is) | iso | \d*c?gy | hot(spot)? | cold(spot)? | bolus
+    )\d*""",
+    re.VERBOSE,
 )
 _TARGET_WORD = re.compile(
     r"[pcgi]tv|tumou?r|tumeur|lesion|metasta|boost|target|zielvol", re.IGNORECASE
@@ -39,6 +47,15 @@ class Naming:
 def names_target(name: str) -> bool:
     """Whether a name is that of a tumour or a target volume, which is one patient's alone."""
     return bool(_TARGET_WORD.search(without_accents(name)))
+
+
+def names_planning_aid(text: str) -> bool:
+    """Whether a name, or a prefix of one, makes a planning aid, a margin, a part or a target.
+
+    Ask the dictionary first: `Opt nerve` is an organ, though `Opt` alone marks an aid.
+    """
+    has_word = any(map(_PLANNING_WORD.fullmatch, words_of(text)))
+    return has_word or bool(_PLANNING_MARK.search(text)) or names_target(text)
 
 
 def names_body(name: str) -> bool:
@@ -78,7 +95,7 @@ def _name(structure: Structure, dictionary: Dictionary, body: Mask | None) -> Na
     if organ is None:
         if name.strip().casefold() in dictionary.ignored:
             return Naming(name, None, "the site file ignores it")
-        if _PLANNING_WORD.search(name) or _is_difference(name, dictionary):
+        if names_planning_aid(name) or _is_difference(name, dictionary):
             return Naming(name, None, structure.absence or "a planning volume, not an organ")
         if near := dictionary.suggest(name):
             hint = f"not a known organ; if it is {near.name}, add the alias to the site file"

@@ -22,7 +22,7 @@ class Spelling(NamedTuple):
 
 def spelling(name: str) -> Spelling:
     """Case, accents, separators and the word for a side make no difference. All else does."""
-    words = _words(name)
+    words = words_of(name)
     sides = [word for word in words if word in _SIDE_OF]
     if len(sides) != 1:
         return Spelling("".join(words), None)
@@ -31,7 +31,7 @@ def spelling(name: str) -> Spelling:
 
 def readings(name: str) -> list[Spelling]:
     """The spelling, then other ways to read it: `lparotid` may have a side, `G_lottis` none."""
-    joined = "".join(_words(name))
+    joined = "".join(words_of(name))
     glued = (re.fullmatch(pattern, joined) for pattern in _GLUED)
     sided = [Spelling(match[2], _SIDE_OF[match[1]]) for match in glued if match]
     return [spelling(name), Spelling(joined, None), *sided]
@@ -41,6 +41,7 @@ def without_accents(text: str) -> str:
     return "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
 
 
-def _words(name: str) -> list[str]:
+def words_of(name: str) -> list[str]:
+    """In lower case and without accents, parted at separators and where the case changes."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", without_accents(name))
     return re.findall(r"[^\s_.,()\[\]-]+", spaced.casefold())

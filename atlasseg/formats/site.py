@@ -1,6 +1,7 @@
-"""A site's own names, colours and organs, and how its planning system wants holes."""
+"""A site's own names, colours, organs and labels, and how its planning system wants holes."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Literal
@@ -39,6 +40,27 @@ def _organ_name(name: str) -> str:
     return name
 
 
+def _labels(table: object) -> dict[int, str]:
+    if not isinstance(table, dict):
+        raise ValueError(f'must be a table of lines such as 1 = "Brainstem", got {table!r}')
+    names: dict[int, str] = {}
+    for key, value in table.items():
+        number, name = _label(key, value)
+        if names.setdefault(number, name) != name:
+            raise ValueError(f"{number} is named both {names[number]!r} and {name!r}. Keep one")
+    return {number: name for number, name in sorted(names.items()) if number}
+
+
+def _label(key: str, value: object) -> tuple[int, str]:
+    """`1 = "Brainstem"`, or `Brainstem = 1` as nnU-Net has it."""
+    for number, name in (key, value), (str(value), key):
+        if number.isdecimal() and isinstance(name, str) and name.strip():
+            return int(number), name.strip()
+    raise ValueError(
+        f'each line must be a number and a name, as in 1 = "Brainstem"; got {key} = {value!r}'
+    )
+
+
 class _OrganTable(Settings):
     name: Annotated[str, AfterValidator(_roi_name)] | None = None
     colour: Annotated[str, BeforeValidator(_colour)] | None = None
@@ -52,13 +74,17 @@ class _OrganTable(Settings):
 class _SiteFile(Settings):
     holes: Holes = "keyhole"
     ignore: tuple[str, ...] = ()
+    labels: Annotated[dict[int, str], BeforeValidator(_labels)] = Field(default={})
     organs: dict[Annotated[str, AfterValidator(_organ_name)], _OrganTable] = Field(default={})
 
 
 @dataclass(frozen=True)
 class Site:
+    """`labels` names the numbers of a label map that does not name them itself. It lacks 0."""
+
     dictionary: Dictionary = field(default_factory=standard_dictionary)
     holes: Holes = "keyhole"
+    labels: Mapping[int, str] = field(default_factory=dict)
 
     def new_organs(self) -> list[str]:
         """Worth showing, since a misspelt table makes a new organ."""
@@ -72,7 +98,7 @@ def read_site(path: Path | None) -> Site:
         return Site()
     file = validated(read_table(path), _SiteFile, path)
     try:
-        return Site(Dictionary(_with_unions(_organs(file)), file.ignore), file.holes)
+        return Site(Dictionary(_with_unions(_organs(file)), file.ignore), file.holes, file.labels)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
