@@ -53,9 +53,9 @@ def _labels(table: object) -> dict[int, str]:
 
 def _label(key: str, value: object) -> tuple[int, str]:
     """`1 = "Brainstem"`, or `Brainstem = 1` as nnU-Net has it."""
-    for number, name in (key, value), (str(value), key):
-        if number.isdecimal() and isinstance(name, str) and name.strip():
-            return int(number), name.strip()
+    number, name = (key, value) if key.isdecimal() else (str(value), key)
+    if number.isdecimal() and isinstance(name, str) and name.strip():
+        return int(number), name.strip()
     raise ValueError(
         f'each line must be a number and a name, as in 1 = "Brainstem"; got {key} = {value!r}'
     )
