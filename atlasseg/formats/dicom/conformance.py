@@ -40,12 +40,18 @@ def departures(dataset: Dataset, series: Series, contours: Sequence[list[Contour
         > _IHE_MAX_CONTOURS,
     }
     notices = [f"the RTSTRUCT is outside IHE-RO's profile: {why}" for why in rules if rules[why]]
-    if invalid := _invalid_values(series):
-        notices.append(f"the RTSTRUCT repeats the CT's {', '.join(invalid)}, which DICOM forbids")
+    notices += inherited_faults(series, "RTSTRUCT")
     names = [roi.ROIName for roi in dataset.StructureSetROISequence]
     if long := [name for name in names if len(name) > _TG263_MAX_NAME]:
         notices.append(f"some systems cut ROI names to 16 characters: {', '.join(long)}")
     return notices
+
+
+def inherited_faults(series: Series, kind: str) -> list[str]:
+    """A notice, if a file of this kind must copy values from the CT that are not valid."""
+    if invalid := _invalid_values(series):
+        return [f"the {kind} repeats the CT's {', '.join(invalid)}, which DICOM forbids"]
+    return []
 
 
 def _invalid_values(series: Series) -> list[str]:

@@ -21,6 +21,8 @@ CT_CLASSES = (
     uid.EnhancedCTImageStorage,
     uid.LegacyConvertedEnhancedCTImageStorage,
 )
+# The second is the class of label maps.
+_SEGMENTATION_CLASSES = (uid.SegmentationStorage, "1.2.840.10008.5.1.4.1.1.66.7")
 _DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 _DOCUMENT = re.compile(
@@ -44,6 +46,10 @@ class DicomFile:
     def is_structure_set(self) -> bool:
         return self.sop_class == uid.RTStructureSetStorage
 
+    @property
+    def is_segmentation(self) -> bool:
+        return self.sop_class in _SEGMENTATION_CLASSES
+
     def text(self, keyword: str) -> str:
         return text(self.header, keyword)
 
@@ -53,6 +59,11 @@ def text(dataset: Dataset, keyword: str) -> str:
     with lenient():
         value = dataset.get(keyword)
     return "" if value is None else str(value).strip()
+
+
+def items(dataset: Dataset, keyword: str) -> list[Dataset]:
+    """The items of a sequence; none if it is absent."""
+    return list(dataset.get(keyword) or [])
 
 
 @contextmanager

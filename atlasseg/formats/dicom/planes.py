@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from pydicom import Dataset
 
-from atlasseg.formats.dicom.files import DicomFile, lenient
+from atlasseg.formats.dicom.files import DicomFile, items, lenient
 from atlasseg.formats.limits import check_shape
 from atlasseg.imaging.arrays import Floats
 from atlasseg.runtime.errors import InputError, reading
@@ -16,6 +15,8 @@ _FUNCTIONAL_GROUP = {
     "ImageOrientationPatient": "PlaneOrientationSequence",
     "PixelSpacing": "PixelMeasuresSequence",
     "SliceThickness": "PixelMeasuresSequence",
+    "SpacingBetweenSlices": "PixelMeasuresSequence",
+    "ReferencedSegmentNumber": "SegmentIdentificationSequence",
     "RescaleSlope": "PixelValueTransformationSequence",
     "RescaleIntercept": "PixelValueTransformationSequence",
 }
@@ -56,16 +57,27 @@ def planes_of(file: DicomFile) -> list[Plane]:
         if count != len(frames or [None]):
             raise ValueError(f"it claims {count} frames but does not give a position for each")
         if not frames:
-            return [_plane(file, None, [])]
-        shared = list(file.header.get("SharedFunctionalGroupsSequence") or [])
-        return [_plane(file, n, [groups, *shared]) for n, groups in enumerate(frames, start=1)]
+            return [_plane(file, None)]
+        return [_plane(file, frame) for frame in range(1, count + 1)]
 
 
-def _plane(file: DicomFile, frame: int | None, groups: list[Dataset]) -> Plane:
+def frame_value(plane: Plane, keyword: str) -> Any:
+    """An attribute of a plane, wherever its file keeps it; None if it has none."""
+    return _value(plane.file, plane.frame, keyword)
+
+
+def _value(file: DicomFile, frame: int | None, keyword: str) -> Any:
+    holders = [file.header]
+    if frame and keyword in _FUNCTIONAL_GROUP:
+        own = file.header.PerFrameFunctionalGroupsSequence[frame - 1]
+        groups = [own, *items(file.header, "SharedFunctionalGroupsSequence")]
+        holders[:0] = [h for group in groups for h in items(group, _FUNCTIONAL_GROUP[keyword])]
+    return next((h.get(keyword) for h in holders if h.get(keyword) not in (None, "")), None)
+
+
+def _plane(file: DicomFile, frame: int | None) -> Plane:
     def optional(keyword: str) -> Any:
-        sequences = (group.get(_FUNCTIONAL_GROUP.get(keyword, "Rows")) for group in groups)
-        holders = [*(sequence[0] for sequence in sequences if sequence), file.header]
-        return next((h.get(keyword) for h in holders if h.get(keyword) not in (None, "")), None)
+        return _value(file, frame, keyword)
 
     def numbers(keyword: str, count: int) -> Floats:
         values = np.array(optional(keyword), dtype=float).reshape(-1)

@@ -9,13 +9,15 @@ import numpy as np
 from pydicom import Dataset
 
 from atlasseg.formats.authorship import as_reviewed, author_by_stamp
-from atlasseg.formats.dicom.files import lenient, read_whole, text
+from atlasseg.formats.dicom.files import items, lenient, read_whole, text
+from atlasseg.formats.dicom.references import References, check_references, references_of
+from atlasseg.formats.dicom.references import referenced_series as referenced_series
 from atlasseg.formats.dicom.series import Series
 from atlasseg.formats.dicom.writing import MANUFACTURER
 from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.cases import Author, Structure
 from atlasseg.imaging.filling import fill_roi
-from atlasseg.runtime.errors import InputError, reading
+from atlasseg.runtime.errors import reading
 
 _CLOSED_TYPES = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR", "INTERPOLATED_PLANAR")
 _MAX_COORDINATE_MM = 1e5
@@ -41,11 +43,7 @@ class Roi:
 
 @dataclass(frozen=True, eq=False)
 class StructureSet:
-    path: Path
-    patient_id: str
-    birth_date: str
-    series_uids: frozenset[str]
-    image_uids: frozenset[str]
+    references: References
     rois: tuple[Roi, ...]
     manufacturer: str
     approval: str
@@ -56,50 +54,32 @@ def read_structure_set(path: Path) -> StructureSet:
         dataset = read_whole(path)
         if "StructureSetROISequence" not in dataset or "ROIContourSequence" not in dataset:
             raise ValueError("it is not a whole RT Structure Set")
-        series = referenced_series(dataset)
-        images = [image for item in series for image in _items(item, "ContourImageSequence")]
+        rois = _rois(dataset)
         return StructureSet(
-            path,
-            text(dataset, "PatientID"),
-            text(dataset, "PatientBirthDate"),
-            frozenset(text(item, "SeriesInstanceUID") for item in series),
-            frozenset(text(image, "ReferencedSOPInstanceUID") for image in images),
-            _rois(dataset),
+            references_of(dataset, path, "structure set", {roi.frame for roi in rois}),
+            rois,
             text(dataset, "Manufacturer"),
             text(dataset, "ApprovalStatus").upper(),
         )
 
 
-def referenced_series(dataset: Dataset) -> list[Dataset]:
-    return [
-        series
-        for frame in _items(dataset, "ReferencedFrameOfReferenceSequence")
-        for study in _items(frame, "RTReferencedStudySequence")
-        for series in _items(study, "RTReferencedSeriesSequence")
-    ]
-
-
-def _items(dataset: Dataset, keyword: str) -> list[Dataset]:
-    return list(dataset.get(keyword) or [])
-
-
 def _rois(dataset: Dataset) -> tuple[Roi, ...]:
     # Joined on the number, since some systems leave an empty ROI out of one of the two lists.
     contours: dict[int, list[Dataset]] = defaultdict(list)
-    for item in _items(dataset, "ROIContourSequence"):
-        contours[int(item.ReferencedROINumber)] += _items(item, "ContourSequence")
-    entries = _items(dataset, "StructureSetROISequence")
+    for item in items(dataset, "ROIContourSequence"):
+        contours[int(item.ReferencedROINumber)] += items(item, "ContourSequence")
+    entries = items(dataset, "StructureSetROISequence")
     numbers = [int(entry.ROINumber) for entry in entries]
     if len(set(numbers)) < len(numbers):
         raise ValueError("two ROIs have one number, so their contours cannot be told apart")
     for orphan in sorted(contours.keys() - numbers):
         entries.append(Dataset())
         numbers.append(orphan)
-    frames = [dataset, *_items(dataset, "ReferencedFrameOfReferenceSequence")]
+    frames = [dataset, *items(dataset, "ReferencedFrameOfReferenceSequence")]
     default_frame = next(filter(None, (text(item, "FrameOfReferenceUID") for item in frames)), "")
     kinds = {
         text(item, "ReferencedROINumber").lstrip("0"): text(item, "RTROIInterpretedType").upper()
-        for item in _items(dataset, "RTROIObservationsSequence")
+        for item in items(dataset, "RTROIObservationsSequence")
     }
     return tuple(
         _roi(entry, number, default_frame, contours[number], kinds.get(str(number), ""))
@@ -143,26 +123,7 @@ def _points_mm(contour: Dataset, name: str) -> Floats:
 
 def check_belongs(structure_set: StructureSet, series: Series) -> list[str]:
     """Refuse a structure set of another patient or scan. Returns notices on lesser differences."""
-    path, ct = structure_set.path, series.file
-    remedy = "Export the structure set together with its own CT"
-    if structure_set.patient_id != ct.text("PatientID"):
-        raise InputError(
-            f"{path}: its PatientID is {structure_set.patient_id!r} and the CT's is "
-            f"{ct.text('PatientID')!r}. {remedy}"
-        )
-    frames = {roi.frame for roi in structure_set.rois}
-    own_series = ct.text("SeriesInstanceUID") in structure_set.series_uids
-    if frames and ct.text("FrameOfReferenceUID") not in frames and (any(frames) or not own_series):
-        raise InputError(f"{path}: its frame of reference is not the CT's. {remedy}")
-    stale = structure_set.image_uids - {p.file.text("SOPInstanceUID") for p in series.planes}
-    notices = []
-    if structure_set.birth_date != ct.text("PatientBirthDate"):
-        notices.append("the structure set and the CT differ in the patient's birth date")
-    if not own_series:
-        notices.append("the structure set does not name this series; it was matched by position")
-    elif stale:
-        notices.append(f"the structure set refers to {len(stale)} images that are not in the CT")
-    return notices
+    return check_references(structure_set.references, series)
 
 
 def fill_structures(

@@ -61,7 +61,7 @@ def write_rtstruct(
         for number, (structure, drawn) in enumerate(zip(structures, contours, strict=True), 1):
             _add_roi(dataset, number, structure, made, series.stack)
             dataset.ROIContourSequence.append(_roi_contour(number, structure.organ, drawn, series))
-        _copy_identity(series.file.path, dataset)
+        copy_identity(series.file.path, dataset)
         save(dataset, path)
     _verify(path, series, structures)
     return departures(dataset, series, contours)
@@ -70,10 +70,9 @@ def write_rtstruct(
 def _header(series: Series, made: Provenance) -> Dataset:
     ct, now = series.file.header, made.created
     dataset = new_instance(uid.RTStructureSetStorage, now)
-    images = [_reference(plane, frame=False) for plane in series.planes]
     referenced = item(
         SeriesInstanceUID=ct.SeriesInstanceUID,
-        ContourImageSequence=list({i.ReferencedSOPInstanceUID: i for i in images}.values()),
+        ContourImageSequence=image_references(series),
     )
     study = item(
         ReferencedSOPClassUID=_DETACHED_STUDY_CLASS,
@@ -91,7 +90,7 @@ def _header(series: Series, made: Provenance) -> Dataset:
             OperatorsName=None,
             StructureSetLabel=made.label,
             StructureSetName=made.label,
-            StructureSetDescription=_ascii(made.description, 1024),
+            StructureSetDescription=plain_text(made.description, 1024),
             StructureSetDate=f"{now:%Y%m%d}",
             StructureSetTime=f"{now:%H%M%S}",
             ReferencedFrameOfReferenceSequence=[frame],
@@ -104,7 +103,7 @@ def _header(series: Series, made: Provenance) -> Dataset:
     return dataset
 
 
-def _copy_identity(path: Path, dataset: Dataset) -> None:
+def copy_identity(path: Path, dataset: Dataset) -> None:
     """Byte for byte, since a planning system compares these with the CT's. Do this last."""
     ct = dcmread(path, force=True, stop_before_pixels=True)
     stored = {key: ct.get_item(key, keep_deferred=True) for key in (*IDENTITY, *_IF_PRESENT)}
@@ -122,7 +121,14 @@ def _copy_identity(path: Path, dataset: Dataset) -> None:
     )
 
 
-def _reference(plane: Plane, *, frame: bool) -> Dataset:
+def image_references(series: Series) -> list[Dataset]:
+    """An item for each of the series' files."""
+    images = [image_reference(plane, frame=False) for plane in series.planes]
+    return list({image.ReferencedSOPInstanceUID: image for image in images}.values())
+
+
+def image_reference(plane: Plane, *, frame: bool) -> Dataset:
+    """An item that names a plane's file and, with `frame`, its place in a multi-frame one."""
     reference = item(
         ReferencedSOPClassUID=plane.file.sop_class,
         ReferencedSOPInstanceUID=plane.file.header.SOPInstanceUID,
@@ -130,6 +136,14 @@ def _reference(plane: Plane, *, frame: bool) -> Dataset:
     if frame and plane.frame:
         reference.ReferencedFrameNumber = plane.frame
     return reference
+
+
+def generation(structure: Drawn, stack: Stack, made: Provenance) -> str:
+    """The stamp and the method of an automatic contour; empty for any other."""
+    if not (structure.automatic or made.algorithm):
+        return ""
+    stamped = stamp(stack.on_planes(structure.mask), stack.grid)
+    return plain_text(f"{stamped} {made.algorithm}", 64).strip()
 
 
 def _add_roi(
@@ -144,12 +158,11 @@ def _add_roi(
         ROIName=organ.roi_name,
         ROIGenerationAlgorithm=None,
     )
-    if structure.automatic or made.algorithm:
-        stamped = stamp(stack.on_planes(structure.mask), stack.grid)
+    if stamped := generation(structure, stack, made):
         entry.ROIGenerationAlgorithm = "AUTOMATIC"
-        entry.ROIGenerationDescription = _ascii(f"{stamped} {made.algorithm}", 64).strip()
+        entry.ROIGenerationDescription = stamped
     if structure.description:
-        entry.ROIDescription = _ascii(structure.description, 1024)
+        entry.ROIDescription = plain_text(structure.description, 1024)
     observation = item(
         ObservationNumber=number,
         ReferencedROINumber=number,
@@ -179,7 +192,7 @@ def _contour(contour: Contour, plane: Plane) -> Dataset:
     stored = "\\".join(value for point in points for value in point).encode("ascii")
     stored += b" " * (len(stored) % 2)
     dataset = item(
-        ContourImageSequence=[_reference(plane, frame=True)],
+        ContourImageSequence=[image_reference(plane, frame=True)],
         ContourGeometricType="CLOSED_PLANAR",
         NumberOfContourPoints=len(points),
     )
@@ -191,7 +204,8 @@ def _contour(contour: Contour, plane: Plane) -> Dataset:
     return dataset
 
 
-def _ascii(words: str, limit: int) -> str:
+def plain_text(words: str, limit: int) -> str:
+    """In ASCII, which reads the same in every character set, and cut to `limit` characters."""
     plain = without_accents(words).replace("\\", "/")
     return "".join(c if " " <= c <= "~" else "?" for c in plain)[:limit]
 
