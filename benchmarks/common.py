@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from atlasseg.formats.cases import read_mask_files
+from atlasseg.formats.cases import read_own_masks
 from atlasseg.imaging.volumes import Mask
 from atlasseg.metrics.scores import dice, down_to_reference
 
@@ -41,7 +41,7 @@ def linked(folder: Path, library: Path, names: Iterable[str]) -> Path:
 
 
 def masks_in(case: Path) -> dict[str, Mask]:
-    return {s.name: s.mask for s in read_mask_files(case, ORGANS.__contains__) if s.mask}
+    return {s.name: s.mask for s in read_own_masks(case, ORGANS.__contains__) if s.mask}
 
 
 def organ_dice(auto: Mapping[str, Mask], truth: Mapping[str, Mask]) -> dict[str, float]:

@@ -22,7 +22,8 @@ def call(*words: object) -> None:
 
 
 def atlasseg(target: Path, atlas: Path, work: Path, recipe: str = "default") -> tuple[float, Warp]:
-    from atlasseg.formats.image_files import read_image, read_mask, write_nifti
+    from atlasseg.formats.image_files import read_image, read_mask
+    from atlasseg.formats.images.nifti import write_nifti
     from atlasseg.formats.recipes import read_recipe
     from atlasseg.imaging.resample import resample
     from atlasseg.registration.prepare import prepare

@@ -14,7 +14,7 @@ from common import halves
 
 from atlasseg.anatomy.body import find_body, scanned_part
 from atlasseg.anatomy.organs import standard_dictionary
-from atlasseg.formats.cases import read_mask_files
+from atlasseg.formats.cases import read_own_masks
 from atlasseg.formats.image_files import read_image, read_mask
 from atlasseg.imaging.grid import Grid, translation
 from atlasseg.imaging.resample import resample_mask
@@ -107,7 +107,7 @@ def contours_of(
     case: CaseScores, library: Path, folder: Path
 ) -> tuple[dict[str, Mask], list[Contoured]]:
     """The clinician's, and ours."""
-    drawn = {s.name: s.mask for s in read_mask_files(library / case.case, bool)}
+    drawn = {s.name: s.mask for s in read_own_masks(library / case.case, bool)}
     paths = [folder / case.case / f"{each.organ}.nii.gz" for each in case.organs]
     return drawn, [
         Contoured(ORGANS[each.organ], each.result, read_mask(path) if path.exists() else None)

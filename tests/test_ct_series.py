@@ -211,7 +211,8 @@ def test_two_series_are_listed_and_the_user_chooses(tmp_path, choice):
     write_series(tmp_path / "second", (0, 3, 6), **other)
     save(structure_set({"a": [square(1, 1, 3, 0)]}), tmp_path / "rs.dcm")
     with pytest.raises(InputError, match=r"(?s)2 CT series.*--series.*2\.25\.3.*2\.25\.7"):
-        read(tmp_path)
+        read(tmp_path, contours=False)
+    assert read(tmp_path).ct.grid.shape[2] == 5
     assert read(tmp_path, [choice]).ct.grid.shape[2] == 3
 
 

@@ -9,7 +9,8 @@ from dicom_making import read
 from support import random_grid, reordered, same_region
 
 from atlasseg.formats.cases import write_nifti_case
-from atlasseg.formats.image_files import read_image, read_mask, write_nifti
+from atlasseg.formats.image_files import read_image, read_mask
+from atlasseg.formats.images.nifti import write_nifti
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.runtime.errors import InputError

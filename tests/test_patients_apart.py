@@ -9,7 +9,7 @@ from dicom_making import edit, item, read, save, square, structure_set, write_im
 from support import files_in, linked, phantom, result_of, rows_of, run, summary_of
 
 from atlasseg.formats.cases import write_masks, write_nifti_case
-from atlasseg.formats.image_files import write_nifti
+from atlasseg.formats.images.nifti import write_nifti
 from atlasseg.formats.site import read_site
 from atlasseg.imaging.grid import Grid, translation
 from atlasseg.imaging.resample import resample, resample_mask

@@ -9,6 +9,7 @@ from support import phantom
 from atlasseg.anatomy.organs import standard_dictionary
 from atlasseg.formats.dicom.choice import Choices
 from atlasseg.formats.recipes import read_recipe
+from atlasseg.formats.site import Site
 from atlasseg.formats.sources import find_cases
 from atlasseg.recipe import Recipe
 from atlasseg.registration import refinement
@@ -32,7 +33,7 @@ def changed(path, value):
 
 @pytest.fixture(scope="module")
 def scene(library):
-    atlases = [read_atlas(each, ORGANS, Choices(), DETAILS_MM) for each in find_cases([library])]
+    atlases = [read_atlas(each, Site(), Choices(), DETAILS_MM) for each in find_cases([library])]
     return {mm: prepare(phantom(100).ct, mm) for mm in DETAILS_MM}, atlases
 
 

@@ -16,7 +16,7 @@ from support import command, phantom, result_of, rows_of, run, summary_of
 from atlasseg.ceph.point_files import read_points
 from atlasseg.cli import app
 from atlasseg.formats.cases import write_nifti_case
-from atlasseg.formats.image_files import write_nifti
+from atlasseg.formats.images.nifti import write_nifti
 from atlasseg.formats.site import read_site
 from atlasseg.formats.sources import find_cases
 from atlasseg.imaging.volumes import Image

@@ -23,7 +23,8 @@ from test_rtstruct_writing import plastimatch_masks, validator_errors
 
 from atlasseg import __version__
 from atlasseg.formats.cases import write_nifti_case
-from atlasseg.formats.image_files import read_image, write_nifti
+from atlasseg.formats.image_files import read_image
+from atlasseg.formats.images.nifti import write_nifti
 from atlasseg.imaging.volumes import Image
 from atlasseg.metrics.scores import dice
 

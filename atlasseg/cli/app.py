@@ -202,6 +202,8 @@ def validate(
 class Form(StrEnum):
     NIFTI = "nifti"
     DICOM = "dicom"
+    SEG = "seg"
+    SLICER = "slicer"
 
 
 @app.command()
@@ -214,12 +216,14 @@ def convert(
     structure_set: options.StructureSets = None,
     verbose: options.Verbose = False,
 ) -> None:
-    """Write a case, image and contours, as NIfTI or DICOM."""
+    """Write a case, image and contours, as NIfTI, an RTSTRUCT, a DICOM SEG or a .seg.nrrd."""
     from atlasseg.formats.site import read_site
     from atlasseg.workflows.convert import convert
 
     choices = options.choices(series, structure_set)
-    printing.print_converted(convert(case, out, to.value, read_site(site), choices))
+    with shown_progress() as progress:
+        converted = convert(case, out, to.value, read_site(site), choices, progress)
+    printing.print_converted(converted)
     say(f"Written to {out}")
 
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 Out: TypeAlias = Annotated[Path, Option("--out", metavar="DIR", help="The folder to write to.")]
 Library: TypeAlias = Annotated[Path, Argument(metavar="LIB", help="A folder of contoured cases.")]
 Atlases: TypeAlias = Annotated[
-    Path, Option("--atlases", metavar="LIB", help="A folder of contoured cases.")
+    list[Path], Option("--atlases", metavar="LIB", help="A folder of contoured cases. Repeatable.")
 ]
 Pipeline: TypeAlias = Annotated[
     str, Option("--pipeline", metavar="NAME|FILE", help="A built-in recipe, or a TOML file.")
@@ -31,12 +31,13 @@ SiteFile: TypeAlias = Annotated[
 Series: TypeAlias = Annotated[
     list[str] | None,
     Option(
-        "--series", help="Among several CTs: its UID, number, description or folder. Repeatable."
+        "--series",
+        help="Among several CTs: its UID, number, description, folder or file. Repeatable.",
     ),
 ]
 StructureSets: TypeAlias = Annotated[
     list[str] | None,
-    Option("--structure-set", help="Among several: its file name, label or UID. Repeatable."),
+    Option("--structure-set", help="Among several: its file, folder, label or UID. Repeatable."),
 ]
 Workers: TypeAlias = Annotated[
     int | None,

@@ -37,15 +37,21 @@ def check_grid(grid: Grid, source: object) -> None:
         )
 
 
+def why_not_hounsfield(ct: Image) -> str:
+    """Empty if the image has both air and soft tissue."""
+    hu = ct.voxels[::3, ::3, ::3]
+    if np.mean(hu <= -800) >= 0.002 and np.mean(np.abs(hu) <= 200) >= 0.002:
+        return ""
+    return (
+        f"values run from {hu.min():g} to {hu.max():g}, which is not a patient in Hounsfield "
+        "units (air −1000, water 0). Export the CT with no offset, window or scaling"
+    )
+
+
 def check_contourable(ct: Image, widest_gap_mm: float, source: object) -> None:
     """Contouring needs Hounsfield units, and slices close enough to show an organ."""
-    hu = ct.voxels[::3, ::3, ::3]
-    air, soft_tissue = np.mean(hu <= -800), np.mean(np.abs(hu) <= 200)
-    if air < 0.002 or soft_tissue < 0.002:
-        raise InputError(
-            f"{source}: values run from {hu.min():g} to {hu.max():g}, which is not a patient in "
-            "Hounsfield units (air −1000, water 0). Export the CT with no offset, window or scaling"
-        )
+    if fault := why_not_hounsfield(ct):
+        raise InputError(f"{source}: {fault}")
     if widest_gap_mm > MAX_CONTOURING_VOXEL_MM:
         raise InputError(
             f"{source}: slices are up to {widest_gap_mm:.3g} mm apart, and contouring needs "

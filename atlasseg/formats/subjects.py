@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from atlasseg.formats.dicom.choice import referenced_uids
 from atlasseg.formats.dicom.files import DicomFile, lenient, read_header, text
-from atlasseg.formats.dicom.rtstruct import referenced_series
 from atlasseg.formats.dicom.series import Series, read_ct
 from atlasseg.formats.dicom.writing import ARTIFICIAL
 from atlasseg.formats.result_files import read_origin
@@ -30,13 +30,14 @@ def subject_of_series(series: Series) -> Subject:
     return Subject(*_unless_made_up(*tags), ct=lambda: read_ct(series))
 
 
-def subject_of_structure_set(file: DicomFile) -> Subject:
-    """What a structure set says of a CT that is not with it."""
+def subject_of_contours(file: DicomFile) -> Subject:
+    """What a structure set or a segmentation says of a CT that is not with it."""
     with reading(file.path), lenient():
         frames = file.header.get("ReferencedFrameOfReferenceSequence") or [file.header]
         frame_uids = {text(frame, "FrameOfReferenceUID") for frame in frames}
-        series_uids = {text(item, "SeriesInstanceUID") for item in referenced_series(file.header)}
-    return Subject(*_unless_made_up(file.text("PatientID"), _only(frame_uids), _only(series_uids)))
+    return Subject(
+        *_unless_made_up(file.text("PatientID"), _only(frame_uids), _only(referenced_uids(file)))
+    )
 
 
 def subject_of_output(folder: Path) -> Subject | None:
@@ -44,7 +45,7 @@ def subject_of_output(folder: Path) -> Subject | None:
     if (origin := read_origin(folder)) is None:
         return None
     drawn = read_header(path) if (path := folder / "rtstruct.dcm").is_file() else None
-    frame_uid = subject_of_structure_set(drawn).frame_uid if drawn else ""
+    frame_uid = subject_of_contours(drawn).frame_uid if drawn else ""
     tags = _unless_made_up(origin.patient_id, frame_uid, origin.series_uid)
     return Subject(*tags, scan_digest=origin.scan_digest)
 

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from atlasseg.imaging.arrays import Bools, Floats
 
 Window: TypeAlias = tuple[slice, ...]
+_SAME_VOXEL = 0.02
 
 
 def apply_affine(matrix: Floats, points: ArrayLike) -> Floats:
@@ -91,6 +92,18 @@ class Grid:
         """Whether both have the same voxels in the same order."""
         gap_mm = np.abs(self.corners_mm - other.corners_mm).max()
         return self.shape == other.shape and bool(gap_mm <= tolerance_mm)
+
+    def shares_voxels(self, other: "Grid") -> bool:
+        """Whether our voxels are on the other's lattice, in whatever order the axes are stored."""
+        steps = (other.inverse @ self.affine)[:3, :3]
+        corners = other.to_index(self.corners_mm)
+        is_parallel = np.allclose(np.sort(np.abs(steps), axis=0), [[0], [0], [1]], atol=_SAME_VOXEL)
+        return bool(is_parallel and np.abs(corners - np.round(corners)).max() <= _SAME_VOXEL)
+
+    def lies_on(self, other: "Grid") -> bool:
+        """Whether each of our voxels is one of the other's."""
+        corners = np.round(other.to_index(self.corners_mm))
+        return self.shares_voxels(other) and bool(((corners >= 0) & (corners < other.shape)).all())
 
     def cropped(self, window: Window) -> "Grid":
         """The voxels of `window`, which may have a step and may overhang this grid."""

@@ -125,7 +125,7 @@ class Stack:
         if not offset.any() and pixels.shape == self.grid.shape[1::-1]:
             return pixels.astype(np.float32)
         return ndimage.affine_transform(
-            pixels, [1.0, 1.0], offset, self.grid.shape[1::-1],
+            pixels, np.eye(2), offset, self.grid.shape[1::-1],
             output=np.float32, order=1, mode="grid-constant", cval=AIR_HU,
         )  # fmt: skip
 

@@ -21,6 +21,7 @@ Quartiles: TypeAlias = tuple[float, ...]
 # So many robust standard deviations of the library, within bounds that a small library needs.
 _SPREADS = 3.0
 _LIMITS_HU = (50.0, 80.0)
+_MIN_FOR_SPREAD = 5
 # Parotids run from fat to muscle between patients, but one patient's two are within 25 HU.
 _MAX_ASYMMETRY_HU = 35.0
 # A smaller organ is mostly rim, whose values follow the voxel size.
@@ -52,6 +53,8 @@ class Contents:
         """Whether the median lies beyond what the library's patients vary by."""
         medians = soft_scale_hu(self.library)[:, 1]
         spread = 1.48 * np.median(np.abs(medians - np.median(medians)))
+        if len(medians) < _MIN_FOR_SPREAD:
+            spread = np.inf
         return bool(self.departures()[1] > np.clip(_SPREADS * spread, *_LIMITS_HU))
 
 

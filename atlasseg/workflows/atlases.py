@@ -8,6 +8,7 @@ from atlasseg.anatomy.naming import Naming, name_structures, organ_masks, organ_
 from atlasseg.anatomy.organs import Dictionary, standard_dictionary
 from atlasseg.formats.cases import read_case
 from atlasseg.formats.dicom.choice import Choices
+from atlasseg.formats.site import Site
 from atlasseg.formats.sources import Source
 from atlasseg.imaging.cases import Author, Fingerprint, Structure, joint_digest, volume_digest
 from atlasseg.imaging.scans import Prepared
@@ -51,11 +52,12 @@ class Atlas:
 
 
 def read_atlas(
-    source: Source, dictionary: Dictionary, choices: Choices, details_mm: Collection[float]
+    source: Source, site: Site, choices: Choices, details_mm: Collection[float]
 ) -> Atlas:
     """A case as an atlas. One that cannot be used has only an entry, which says why."""
+    dictionary = site.dictionary
     try:
-        case = read_case(source, choices, partial(_is_lent, dictionary), by_reference=True)
+        case = read_case(source, choices, partial(_is_lent, dictionary), site, as_atlas=True)
         case.check_contourable()
         scans = {detail_mm: prepare(case.ct, detail_mm, case.stack) for detail_mm in details_mm}
     except InputError as error:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
-from atlasseg.formats.cases import check_choices
+from atlasseg.formats.layout.parts import check_choices
 from atlasseg.formats.sources import find_cases
 from atlasseg.formats.tables import write_csv
 from atlasseg.quality.library_rules import Flaw, unevenness

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from atlasseg.anatomy.skin import skin_outline
-from atlasseg.formats.cases import Case, check_choices
+from atlasseg.formats.cases import Case
+from atlasseg.formats.layout.parts import check_choices
 from atlasseg.formats.sources import Source, find_cases
 from atlasseg.imaging.cases import Fingerprint, joint_digest, volume_digest
 from atlasseg.imaging.grid import Grid
@@ -28,6 +29,7 @@ from atlasseg.workflows.case_names import folder_name
 from atlasseg.workflows.contouring import as_exported
 from atlasseg.workflows.graph import Graph, Submitter
 from atlasseg.workflows.jobs import Job
+from atlasseg.workflows.library import Library
 from atlasseg.workflows.publish import (
     BATCH_FILES,
     identity_of,
@@ -47,7 +49,7 @@ OnResult = Callable[[CaseResult], object] | None
 def run_batch(
     job: Job,
     cases: Sequence[Path],
-    atlases: Path,
+    atlases: Path | Sequence[Path],
     out: Path,
     progress: Progress,
     on_result: OnResult,
@@ -56,18 +58,19 @@ def run_batch(
 
     A lone one raises `InputError`, as does an unusable library or option.
     """
-    options = job.options
-    sources, atlas_sources = find_cases(cases, progress), find_cases([atlases], progress)
+    options, libraries = job.options, [atlases] if isinstance(atlases, Path) else list(atlases)
+    sources, atlas_sources = find_cases(cases, progress), find_cases(libraries, progress)
     options.asked_organs()
     check_choices(options.choices, [*sources, *atlas_sources])
     results: list[CaseResult] = []
     next_summary = 0.0
-    with output_folder(out, [*cases, atlases], job.command) as output:
+    with output_folder(out, [*cases, *libraries], job.command) as output:
         output.check_files(BATCH_FILES)
-        _check_apart(sources, [*cases, atlases], out)
+        _check_apart(sources, [*cases, *libraries], out)
         # A lone case is read first, so that a bad one is refused at once.
         lone = job.read(sources[0]) if len(sources) == 1 else None
         with open_session(atlas_sources, [options.recipe], options, progress) as submitter:
+            _check_each_lends(libraries, atlas_sources, submitter.library)
             try:
                 for result in _Batch(job, sources, submitter, output, progress).run(lone):
                     results.append(result)
@@ -80,6 +83,14 @@ def run_batch(
                 if results:
                     write_summary(output, results)
     return results
+
+
+def _check_each_lends(paths: Sequence[Path], sources: Sequence[Source], library: Library) -> None:
+    """Among several libraries, one that gives nothing would be missed."""
+    usable = [source.path.absolute() for source in sources if source.name in library.atlases]
+    for path in paths:
+        if not any(each.is_relative_to(path.absolute()) for each in usable):
+            raise InputError(f"the library {path} has no usable atlas")
 
 
 def _try_summary(output: OutputFolder, results: Sequence[CaseResult], progress: Progress) -> None:

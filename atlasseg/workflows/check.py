@@ -7,7 +7,8 @@ from typing import ClassVar
 
 from atlasseg.anatomy.naming import Naming, name_structures, organ_masks, organ_named
 from atlasseg.anatomy.organs import Organ
-from atlasseg.formats.cases import Case, Wanted
+from atlasseg.formats.cases import Case
+from atlasseg.formats.mask_files import Wanted
 from atlasseg.formats.sources import Source
 from atlasseg.imaging.cases import volume_digest
 from atlasseg.imaging.resample import with_unions
@@ -28,7 +29,7 @@ from atlasseg.workflows.site_limits import read_site_limits
 
 def check(
     cases: Sequence[Path],
-    atlases: Path,
+    atlases: Path | Sequence[Path],
     out: Path,
     options: Options | None = None,
     limits: Path | None = None,

@@ -64,6 +64,6 @@ def _pictures(
     drawn = [organ.name] if organ.name in entry.measures else organ.parts
     names = {naming.name for naming in entry.namings if naming.organ in drawn}
     path = record.folder(scored.pipeline).path / scored.case / f"{organ.name}.nii.gz"
-    case = read_case(source, options.choices, names.__contains__, by_reference=True)
+    case = read_case(source, options.choices, names.__contains__, options.site, as_atlas=True)
     reference = union([structure.mask for structure in case.structures if structure.mask])
     return pictures_of(case.ct, read_mask(path) if path.exists() else None, reference)

@@ -1,27 +1,39 @@
-"""Writes a case of any body part, image and contours, as NIfTI or as DICOM."""
+"""Writes a case of any body part, image and contours, in another form."""
 
 import re
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from atlasseg.anatomy.body import find_body, scanned_part
 from atlasseg.anatomy.naming import Naming, name_structures, names_body, organ_named
 from atlasseg.anatomy.organs import Dictionary, Organ
 from atlasseg.anatomy.spelling import without_accents
-from atlasseg.formats.cases import Case, check_choices, read_case, write_nifti_case
+from atlasseg.formats.authorship import stamp
+from atlasseg.formats.cases import Case, read_case, write_nifti_case
 from atlasseg.formats.dicom.choice import Choices
+from atlasseg.formats.dicom.conformance import check_referable
 from atlasseg.formats.dicom.ct_writer import losses, write_ct
 from atlasseg.formats.dicom.rtstruct_writer import Drawn, Provenance, write_rtstruct
+from atlasseg.formats.dicom.segmentation_writer import write_segmentation
+from atlasseg.formats.dicom.series import Series
+from atlasseg.formats.images.slicer import Segment, write_segments
+from atlasseg.formats.layout.parts import check_choices
+from atlasseg.formats.limits import why_not_hounsfield
 from atlasseg.formats.site import Site
 from atlasseg.formats.sources import find_case
 from atlasseg.formats.tables import write_csv
 from atlasseg.imaging.cases import Author
+from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.volumes import Mask
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output import output_folder
+from atlasseg.runtime.progress import SILENT, Progress
+
+Form: TypeAlias = Literal["nifti", "dicom", "seg", "slicer"]
 
 TABLE = "structures.csv"
 _OTHER_COLOURS = ("#ff4136", "#2ecc40", "#3d8bff", "#ffdc00", "#ff6fb5", "#39cccc", "#ff9f1c")
@@ -41,30 +53,25 @@ class Converted:
 def convert(
     path: Path,
     out: Path,
-    to: Literal["nifti", "dicom"],
+    to: Form,
     site: Site | None = None,
     choices: Choices | None = None,
+    progress: Progress = SILENT,
 ) -> Converted:
     """Write the case directly in `out`, with a table of each structure's original name."""
-    source, site, choices = find_case(path), site or Site(), choices or Choices()
+    source, site, choices = find_case(path, progress), site or Site(), choices or Choices()
     check_choices(choices, [source])
     with output_folder(out, [path]) as output:
         if foreign := output.foreign_files():
             raise InputError(f"{out}: already holds {foreign[0]}. Choose an empty folder")
-        case = read_case(source, choices, wanted=lambda _: True)
+        case = read_case(source, choices, lambda _: True, site)
         namings = name_structures(case.structures, site.dictionary, _body(case))
         drawn = _drawn(case, namings, site.dictionary)
         names = [(d.organ.name if to == "nifti" else d.organ.roi_name) if d else "" for d in drawn]
         notices = [*case.notices, *(f"{s.name!r}: {n}" for s in case.structures for n in s.notices)]
+        notices += filter(None, [why_not_hounsfield(case.ct)])
         with output.files(replacing=lambda _: True) as folder:
-            kept = list(filter(None, drawn))
-            if to == "nifti":
-                masks = {each.organ.name: each.mask for each in kept}
-                write_nifti_case(
-                    folder, case.ct, masks, [d.organ.name for d in kept if d.automatic]
-                )
-            else:
-                notices += _write_dicom(folder, case, kept, site)
+            notices += _write(folder, to, case, list(filter(None, drawn)), site)
             rows = (
                 {"original": n.name, "written_as": name, "organ": n.organ, "note": n.note}
                 for n, name in zip(namings, names, strict=True)
@@ -113,10 +120,44 @@ def safe_name(name: str, dictionary: Dictionary, taken: set[str]) -> str:
     )
 
 
-def _write_dicom(folder: Path, case: Case, drawn: Sequence[Drawn], site: Site) -> list[str]:
-    notices = losses(case.ct, case.source.path)
-    series = write_ct(case.ct, folder)
-    if drawn:
-        made = Provenance("CONVERTED", "Converted from masks by atlasseg, not reviewed")
+def _write(folder: Path, to: Form, case: Case, drawn: Sequence[Drawn], site: Site) -> list[str]:
+    """Returns notices."""
+    if to == "nifti":
+        masks = {each.organ.name: each.mask for each in drawn}
+        write_nifti_case(folder, case.ct, masks, [d.organ.name for d in drawn if d.automatic])
+        return []
+    if to == "slicer":
+        write_nifti_case(folder, case.ct, {})
+        if drawn:
+            segments = [_segment(each, case.ct.grid) for each in drawn]
+            write_segments(folder / "structures.seg.nrrd", case.ct.grid, segments)
+        return []
+    series, notices = _series(folder, case)
+    made = Provenance("CONVERTED", "Converted by atlasseg, not reviewed")
+    if drawn and to == "seg":
+        notices += write_segmentation(folder / "seg.dcm", series, drawn, made)
+    elif drawn:
         notices += write_rtstruct(folder / "rtstruct.dcm", series, drawn, made, site.holes)
     return notices
+
+
+def _segment(drawn: Drawn, ct: Grid) -> Segment:
+    tag = stamp(drawn.mask, ct) if drawn.automatic else ""
+    return Segment(drawn.organ.roi_name, drawn.organ.rgb, drawn.mask, tag)
+
+
+def _series(folder: Path, case: Case) -> tuple[Series, list[str]]:
+    """A DICOM CT is copied as it is, so that the contours can join its patient's plan."""
+    notices = []
+    if case.series:
+        try:
+            check_referable(case.series)
+        except InputError as error:
+            notices.append(f"the CT is written anew, for an artificial patient: {error}")
+        else:
+            files = dict.fromkeys(plane.file.path for plane in case.series.planes)
+            for n, file in enumerate(files, start=1):
+                shutil.copyfile(file, folder / f"CT{n:04d}.dcm")
+            return case.series, []
+    notices += losses(case.ct, case.source.path)
+    return write_ct(case.ct, folder), notices

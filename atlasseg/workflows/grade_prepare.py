@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from atlasseg.anatomy.naming import name_structures, organ_masks, organ_named
-from atlasseg.formats.cases import Case, check_choices, read_case, read_mask_files
+from atlasseg.formats.cases import Case, read_case, read_own_masks
 from atlasseg.formats.dicom.choice import Choices
 from atlasseg.formats.dicom.ct_writer import write_ct
 from atlasseg.formats.dicom.rtstruct_writer import Drawn, Provenance, write_rtstruct
+from atlasseg.formats.layout.parts import check_choices
 from atlasseg.formats.sheets import COLUMNS, PAGE_COLUMNS
 from atlasseg.formats.site import Site
 from atlasseg.formats.sources import find_cases
@@ -61,7 +62,9 @@ def prepare_study(
         with output.files() as folder:
             study = _Study(folder / GRADERS, site, asked, random, datetime.now(), [], {})
             for source, order in zip(sources, orders, strict=True):
-                case = read_case(source, choices, lambda name: organ_named(name, site.dictionary))
+                case = read_case(
+                    source, choices, lambda name: organ_named(name, site.dictionary), site
+                )
                 study.add(case, _versions(case, runs, site), order)
                 progress.advance(_STAGE)
             key = study.finish()
@@ -102,7 +105,7 @@ def _versions(
             raise InputError(f"{folder}: has no output for {case.source.name}. Segment it first")
         if result.command != "segment" or not is_intact(folder / result.case):
             raise InputError(f"{folder / result.case}: is not as `atlasseg segment` left it")
-        masks = _masks(read_mask_files(folder / result.case, bool, case.ct.grid), site)
+        masks = _masks(read_own_masks(folder / result.case, site=site), site)
         versions[folder.name] = _Version(masks, result.organs.keys() - masks.keys())
     return versions
 

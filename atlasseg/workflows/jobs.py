@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from atlasseg.formats.cases import Case, Wanted, read_case
+from atlasseg.formats.cases import Case, read_case
 from atlasseg.formats.dicom.conformance import check_referable
+from atlasseg.formats.mask_files import Wanted
 from atlasseg.formats.sources import Source
 from atlasseg.imaging.scans import Prepared
 from atlasseg.quality.verdicts import Contoured
@@ -31,7 +32,7 @@ class Job:
     options: Options
 
     def read(self, source: Source, wanted: Wanted | None = None) -> Case:
-        case = read_case(source, self.options.choices, wanted)
+        case = read_case(source, self.options.choices, wanted, self.options.site)
         case.check_contourable()
         if case.series:
             check_referable(case.series)

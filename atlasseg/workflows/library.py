@@ -102,7 +102,7 @@ def load_library(
     progress: Progress,
 ) -> Library:
     progress.start(_STAGE, len(sources))
-    how = options.site.dictionary, options.choices, tuple(details_mm)
+    how = options.site, options.choices, tuple(details_mm)
     atlases, pending, waiting = {}, {}, deque[Pending[AtlasEntry]]()
     for source in sources:
         atlases[source.name] = cluster.read(read_atlas, source, *how)

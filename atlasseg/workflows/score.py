@@ -7,9 +7,10 @@ from pathlib import Path
 
 from atlasseg.anatomy.naming import Naming, name_structures, organ_masks, organ_named
 from atlasseg.anatomy.organs import Dictionary
-from atlasseg.formats.cases import check_choices
-from atlasseg.formats.contours import Contours, filled_contours, open_side
+from atlasseg.formats.cases import Contours
+from atlasseg.formats.contours import Side, contours_of, open_side
 from atlasseg.formats.dicom.choice import Choices
+from atlasseg.formats.layout.parts import check_choices
 from atlasseg.formats.site import Site
 from atlasseg.formats.sources import Source
 from atlasseg.imaging.resample import with_unions
@@ -44,16 +45,19 @@ def compare(
     """
     if not 0 <= tolerance_mm < float("inf"):
         raise InputError(f"the tolerance must be 0 mm or more, got {tolerance_mm}")
-    dictionary, choices = (site or Site()).dictionary, choices or Choices()
+    site, choices = site or Site(), choices or Choices()
+    dictionary = site.dictionary
     asked = {dictionary.require(name).name for name in organs}
     check_choices(choices, [Source(path.name, path) for path in (auto, reference)])
     wanted = partial(organ_named, dictionary=dictionary)
-    first, second = (open_side(path, choices, wanted) for path in (auto, reference))
+    first, second = (open_side(path, choices) for path in (auto, reference))
     if differences := subject_differences(first.subject, second.subject):
         raise InputError(
             f"{auto} and {reference} are not contours of one scan: {'; '.join(differences)}"
         )
-    ours, theirs = filled_contours(first, second, choices, wanted)
+    on_grids = _on_the_grids(first, second, auto, reference)
+    ours = contours_of(first, second, choices, wanted, site)
+    theirs = contours_of(second, first, choices, wanted, site)
     (drawn, auto_namings), (true, true_namings) = (_organs(c, dictionary) for c in (ours, theirs))
     if missing := asked - true.keys():
         raise InputError(f"{reference}: has no contour of {', '.join(sorted(missing))}")
@@ -68,8 +72,27 @@ def compare(
         unscored=tuple(name for name in drawn if name not in true and not asked),
         auto_namings=auto_namings,
         reference_namings=true_namings,
-        notices=(*ours.notices, *theirs.notices, *_swaps(auto, drawn), *_swaps(reference, true)),
+        notices=(
+            *on_grids,
+            *(f"{auto}: {notice}" for notice in (*ours.notices, *_swaps(drawn))),
+            *(f"{reference}: {notice}" for notice in (*theirs.notices, *_swaps(true))),
+        ),
     )
+
+
+def _on_the_grids(first: Side, second: Side, auto: Path, reference: Path) -> list[str]:
+    """A notice if the two are on different voxels. Raises if one has lost its geometry."""
+    ours, theirs = first.grid, second.grid
+    if not (ours and theirs) or ours.shares_voxels(theirs):
+        return []
+    for path, grid in (auto, ours), (reference, theirs):
+        is_bare = (grid.spacing_mm == 1).all() and not grid.affine[:3, 3].any()
+        if is_bare and sorted(ours.shape) == sorted(theirs.shape):
+            raise InputError(
+                f"{path}: its masks have the other side's array but not its geometry: their grid "
+                "has 1 mm voxels and no origin. Save them again with the CT's header"
+            )
+    return [f"the grid of {auto} is not the reference's, so its contours were resampled"]
 
 
 def _organs(
@@ -80,11 +103,11 @@ def _organs(
     return with_unions(masks, {organ.name: organ.parts for organ in dictionary}), tuple(namings)
 
 
-def _swaps(path: Path, masks: dict[str, Mask]) -> list[str]:
+def _swaps(masks: dict[str, Mask]) -> list[str]:
     """Contours are scored under the names that they have, so a swap is only pointed out."""
     pairs = [(name, f"{name[:-1]}R") for name in masks if name.endswith("_L")]
     return [
-        f"{path}: {left} lies to the right of {right}; the sides may be swapped"
+        f"{left} lies to the right of {right}; the sides may be swapped"
         for left, right in pairs
         if right in masks and masks[left].centre_mm()[0] < masks[right].centre_mm()[0]
     ]

@@ -12,7 +12,7 @@ from atlasseg.workflows.options import Options
 
 def segment(
     cases: Sequence[Path],
-    atlases: Path,
+    atlases: Path | Sequence[Path],
     out: Path,
     options: Options | None = None,
     progress: Progress = SILENT,
@@ -20,7 +20,7 @@ def segment(
 ) -> list[CaseResult]:
     """Write each case's output under `out` as soon as it is done, then the summary and index.
 
-    In a batch, a case that cannot be used gets a result with an `error`. A lone one raises
-    `InputError`, as does an unusable library or option.
+    Several libraries are used as one. In a batch, a case that cannot be used gets a result with
+    an `error`. A lone one raises `InputError`, as does an unusable library or option.
     """
     return run_batch(Job(options or Options()), cases, atlases, out, progress, on_result)

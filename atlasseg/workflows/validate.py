@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from atlasseg.formats.cases import check_choices
-from atlasseg.formats.image_files import write_nifti
+from atlasseg.formats.images.nifti import write_nifti
+from atlasseg.formats.layout.parts import check_choices
 from atlasseg.formats.sources import find_cases
 from atlasseg.imaging.cases import joint_digest
 from atlasseg.imaging.resample import with_unions

@@ -31,18 +31,20 @@ def names_series(choice: str, planes: Sequence[Plane]) -> bool:
 
 
 def names_structure_set(choice: str, file: DicomFile) -> bool:
-    keys = "SOPInstanceUID", "SeriesInstanceUID", "StructureSetLabel"
+    keys = "SOPInstanceUID", "SeriesInstanceUID", "StructureSetLabel", "ContentLabel"
     return _matches(choice, file, keys, file.path)
 
 
-def _matches(choice: str, file: DicomFile, keys: Sequence[str], path: Path) -> bool:
+def names_path(choice: str, path: Path) -> bool:
+    """Whether the choice is this path, or its last parts."""
     parts = Path(choice).parts
-    by_path = path.absolute().parts[-len(parts) :] == parts or real_path(Path(choice)) == real_path(
-        path
-    )
-    return by_path or choice.strip().casefold() in {file.text(key).casefold() for key in keys} - {
-        ""
-    }
+    is_end = path.absolute().parts[-len(parts) :] == parts
+    return is_end or real_path(Path(choice)) == real_path(path)
+
+
+def _matches(choice: str, file: DicomFile, keys: Sequence[str], path: Path) -> bool:
+    values = {file.text(key).casefold() for key in keys} - {""}
+    return names_path(choice, path) or choice.strip().casefold() in values
 
 
 def _without_copies(files: Sequence[DicomFile]) -> list[DicomFile]:
@@ -80,9 +82,17 @@ def _is_ours(file: DicomFile) -> bool:
 
 
 def choose_series(
-    files: Sequence[DicomFile], choices: Choices, folder: Path, drawn_on: DicomFile | None = None
+    files: Sequence[DicomFile],
+    choices: Choices,
+    folder: Path,
+    drawn_on: DicomFile | None = None,
+    *,
+    as_atlas: bool = False,
 ) -> list[Plane]:
-    """A structure set given as `drawn_on` settles the matter if it refers to just one series."""
+    """The series that the user names, or else the one that the contours in `drawn_on` refer to.
+
+    For an atlas the contours come first, since a choice may have been meant for the case.
+    """
     found = group_planes(files)
     if not found:
         kinds = ", ".join(sorted({file.text("Modality") for file in files} - {""}))
@@ -90,17 +100,23 @@ def choose_series(
             f"{folder}: holds no CT series{f', only {kinds}' if kinds else ''}. "
             "Export the planning CT's slices into it"
         )
-    if drawn_on:
-        with reading(drawn_on.path), lenient():
-            uids = {text(item, "SeriesInstanceUID") for item in referenced_series(drawn_on.header)}
-        found = [each for each in found if each[0].file.text("SeriesInstanceUID") in uids] or found
-    left = [planes for planes in found if any(names_series(c, planes) for c in choices.series)]
-    if len(left := left or found) > 1:
+    uids = referenced_uids(drawn_on) if drawn_on else set()
+    referenced = [each for each in found if each[0].file.text("SeriesInstanceUID") in uids]
+    among = referenced if as_atlas and referenced else found
+    named = [planes for planes in among if any(names_series(c, planes) for c in choices.series)]
+    if len(left := named or referenced or found) > 1:
         raise InputError(
             f"{folder}: holds {len(left)} CT series. Choose one with --series and its UID, number, "
             f"description or folder:{_listed([_describe(planes, folder) for planes in left])}"
         )
     return left[0]
+
+
+def referenced_uids(file: DicomFile) -> set[str]:
+    """Of the series that a structure set or a segmentation was drawn on."""
+    with reading(file.path), lenient():
+        items = file.header.get("ReferencedSeriesSequence") if file.is_segmentation else None
+        return {text(item, "SeriesInstanceUID") for item in items or referenced_series(file.header)}
 
 
 def _describe(planes: Sequence[Plane], folder: Path) -> str:

@@ -1,0 +1,1 @@
+"""Image files: each format's header, what a file holds, and label maps."""

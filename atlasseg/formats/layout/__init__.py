@@ -1,0 +1,1 @@
+"""Finds the cases among a user's folders, and the parts of each."""

@@ -1,0 +1,29 @@
+"""Names the files that are passed over."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from atlasseg.formats.images.itk import data_file
+from atlasseg.runtime.text import as_text
+
+_MAX_NAMED = 5
+
+
+def passed_over(paths: Sequence[Path], why: str) -> list[str]:
+    """A notice, if there are any paths."""
+    if not paths:
+        return []
+    names = ", ".join(f"{path.parent.name}/{path.name}" for path in paths[:_MAX_NAMED])
+    more = f" and {len(paths) - _MAX_NAMED} more" if len(paths) > _MAX_NAMED else ""
+    return [as_text(f"passed over, as {why}: {names}{more}")]
+
+
+def without_data_files(paths: Sequence[Path], beside: Iterable[Path]) -> list[Path]:
+    """Less the voxels of any detached header, which are a part of that image."""
+    taken = set()
+    for header in beside:
+        if header.suffix.lower() in (".mhd", ".nhdr") and header.is_file():
+            with suppress(OSError):
+                taken.add(data_file(header))
+    return [path for path in paths if path not in taken]
