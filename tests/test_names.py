@@ -20,7 +20,6 @@ SPELLINGS = {
     "parotid_gland_left|Parotis_li|Parotide G|ParotidL|PAROTIDLT|Parotid (L)| parotid_l ",
     "Parotid_R": "R Parotid|Parotis_re|Parotide D|RightParotid|RPAR|rt.parotid",
     "Eye_L": "Lt. Eye|lt eye|Eyeball_L|Globe_L|Auge_li|Left Eye",
-    "Orbit_L": "L orbit|Orbit-Lt",
     "Lens_L": "eye_lens_left|Linse_li|Cristallin G|Lt. Lens|LLens",
     "OpticNrv_L": "Lt Optic Nerve|optic_nerve_left|OpticNerve_L|LON",
     "OpticNrv_R": "Right Optic Nerv|Rt. Optic Nerve",
@@ -32,7 +31,7 @@ SPELLINGS = {
 }
 NOT_ORGANS = (
     "CORD+MARGIN|lt parotid-ptv|Partial Esoph|SpinalCord_PRV05|Cord+|Cord 5mm|Parotid_L_old|"
-    "Brainstem_opt|SPINAL CORD2|Parotid_L~|Cochlear|Orbital|Thyroid cartilage|Parotid L R|Lung_L|"
+    "Brainstem_opt|SPINAL CORD2|Parotid_L~|Cochlear|Orbital|Thyroid cartilage|Parotid L R|Kidney_L|"
     "Eye_L-Lens|Lt Eye - Lens|Brainstem_L|Eye|Parotid|"
 )
 

@@ -1,12 +1,13 @@
 """Decides which of a case's structures is which organ, and says why the others are left out."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from atlasseg.anatomy.organs import Dictionary, Organ
 from atlasseg.anatomy.sides import contradicts
 from atlasseg.anatomy.spelling import spelling, without_accents, words_of
+from atlasseg.anatomy.wording import is_decorated
 from atlasseg.imaging.cases import Structure
 from atlasseg.imaging.volumes import Mask
 
@@ -27,6 +28,8 @@ _TARGET_WORD = re.compile(
     r"[pcgi]tv|tumou?r|tumeur|lesion|metasta|boost|target|zielvol", re.IGNORECASE
 )
 _BODY_NAMES = ("body", "external", "outline", "patient", "bodycontour", "outercontour")
+# An eyeball is 6 to 10 cm³, and an orbit 25 to 30.
+_MAX_EYEBALL_CC = 15.0
 
 
 @dataclass(frozen=True)
@@ -64,15 +67,21 @@ def names_body(name: str) -> bool:
 
 
 def organ_named(name: str, dictionary: Dictionary) -> Organ | None:
-    if name.strip().casefold() in dictionary.ignored or _is_difference(name, dictionary):
+    """By the name alone. With the structure in hand, an orbit may yet turn out to be the eye."""
+    if name.strip().casefold() in dictionary.ignored:
         return None
-    return dictionary.find(name) or dictionary.find(_MACHINE_PREFIX.sub("", name))
+    for find in dictionary.find_exactly, dictionary.find:
+        if _is_difference(name, find):
+            return None
+        if organ := find(name) or find(_MACHINE_PREFIX.sub("", name)):
+            return organ
+    return None
 
 
-def _is_difference(name: str, dictionary: Dictionary) -> bool:
+def _is_difference(name: str, find: Callable[[str], Organ | None]) -> bool:
     """`Lt Eye-Lens` is an eye without its lens, though it spells a lens."""
     parts = name.split("-")
-    return len(parts) == 2 and all(dictionary.find(p) or dictionary.find(f"{p} L") for p in parts)
+    return len(parts) == 2 and all(find(part) or find(f"{part} L") for part in parts)
 
 
 def name_structures(
@@ -80,7 +89,7 @@ def name_structures(
 ) -> list[Naming]:
     """One naming for each structure. With `body`, each side is tested against the geometry."""
     namings = [_name(structure, dictionary, body) for structure in structures]
-    return [_against_rivals(naming, namings) for naming in namings]
+    return [_against_rivals(naming, namings, dictionary) for naming in namings]
 
 
 def organ_masks(namings: Sequence[Naming], structures: Sequence[Structure]) -> dict[str, Mask]:
@@ -90,36 +99,66 @@ def organ_masks(namings: Sequence[Naming], structures: Sequence[Structure]) -> d
 
 
 def _name(structure: Structure, dictionary: Dictionary, body: Mask | None) -> Naming:
-    name = structure.name
-    organ = organ_named(name, dictionary)
+    name, mask = structure.name, structure.mask
+    organ, note = organ_named(name, dictionary), ""
     if organ is None:
-        if name.strip().casefold() in dictionary.ignored:
-            return Naming(name, None, "the site file ignores it")
-        if names_planning_aid(name) or _is_difference(name, dictionary):
-            return Naming(name, None, structure.absence or "a planning volume, not an organ")
-        if near := dictionary.suggest(name):
-            hint = f"not a known organ; if it is {near.name}, add the alias to the site file"
-            return Naming(name, None, hint, doubtful=True)
-        return Naming(name, None, structure.absence or "not a known organ")
-    if structure.mask is None:
+        return _not_an_organ(structure, dictionary)
+    if mask is None:
         return Naming(name, None, structure.absence, doubtful=True)
-    if body is not None and contradicts(organ.side, structure.mask, body):
+    if structure.is_target and not _is_alias(name, dictionary):
+        # Tumours are often named after their site, such as the tongue.
+        return Naming(name, None, "its type is that of a target volume", doubtful=True)
+    if body is not None and contradicts(organ.side, mask, body):
         note = f"it is named {organ.side} but lies on the other side of the patient"
         return Naming(name, None, note, doubtful=True, wrong_side=True)
+    if (eye := dictionary.get(organ.if_eyeball)) and mask.volume_cc < _MAX_EYEBALL_CC:
+        organ, note = eye, f"at {mask.volume_cc:.1f} cm³ it is the eyeball; an orbit is 25 to 30"
     if _MACHINE_PREFIX.match(name):
-        return Naming(name, organ.name, "its prefix suggests an unreviewed machine contour", True)
-    return Naming(name, organ.name)
+        notes = filter(None, [note, "its prefix suggests an unreviewed machine contour"])
+        return Naming(name, organ.name, "; ".join(notes), doubtful=True)
+    return Naming(name, organ.name, note)
 
 
-def _against_rivals(naming: Naming, namings: Sequence[Naming]) -> Naming:
-    """Two candidates for one organ are both refused, unless only one of them is a person's."""
-    rivals = [other for other in namings if other.organ == naming.organ and other is not naming]
-    if not _MACHINE_PREFIX.match(naming.name):
-        rivals = [other for other in rivals if not _MACHINE_PREFIX.match(other.name)]
-    if naming.organ is None or not rivals:
+def _not_an_organ(structure: Structure, dictionary: Dictionary) -> Naming:
+    name = structure.name
+    if name.strip().casefold() in dictionary.ignored:
+        return Naming(name, None, "the site file ignores it")
+    # Never suggest that one of these is the organ that it was made from.
+    if names_planning_aid(name) or _is_difference(name, dictionary.find):
+        return Naming(name, None, structure.absence or "a planning volume, not an organ")
+    if near := dictionary.suggest(name):
+        hint = f"not a known organ; if it is {near.name}, add the alias to the site file"
+        return Naming(name, None, hint, doubtful=True)
+    return Naming(name, None, structure.absence or "not a known organ")
+
+
+def _is_alias(name: str, dictionary: Dictionary) -> bool:
+    return any(map(dictionary.find_exactly, (name, _MACHINE_PREFIX.sub("", name))))
+
+
+def _against_rivals(naming: Naming, namings: Sequence[Naming], dictionary: Dictionary) -> Naming:
+    """Of the candidates for one organ, the least doubtful is used. Two alike are both refused."""
+    if naming.organ is None:
+        return naming
+    rivals = [
+        other
+        for other in namings
+        if other.organ == naming.organ
+        and other is not naming
+        and _doubts(other, dictionary) <= _doubts(naming, dictionary)
+    ]
+    if not rivals:
         return naming
     note = (
         f"{rivals[0].name!r} is also {naming.organ}; "
         "rename one, or list it under `ignore` in the site file"
     )
     return replace(naming, organ=None, note=note, doubtful=True)
+
+
+def _doubts(naming: Naming, dictionary: Dictionary) -> tuple[bool, ...]:
+    """The gravest first. Beside `Larynx`, `Larynx OAR` is often what the target leaves of it."""
+    name, is_alias = naming.name, _is_alias(naming.name, dictionary)
+    is_by_volume = organ_named(name, dictionary) != dictionary.get(naming.organ)
+    is_machines = bool(_MACHINE_PREFIX.match(name))
+    return is_machines, is_by_volume, not is_alias, not is_alias and is_decorated(name)

@@ -2,13 +2,14 @@
 
 import difflib
 import tomllib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
 from atlasseg.anatomy.spelling import Side, Spelling, readings, spelling
+from atlasseg.anatomy.wording import Gist, gist, gists, plain
 from atlasseg.runtime.errors import InputError
 
 _SIDES: dict[str, Side] = {"_L": "left", "_R": "right"}
@@ -20,6 +21,7 @@ class Organ:
 
     A `tube` runs down the neck to wherever its contour was stopped, and `joins` an organ above it.
     One `in_pieces` may rightly have several. A chest scan may show one that is not `in_head`.
+    A structure of this name that is the size of an eyeball is the organ `if_eyeball`.
     """
 
     name: str
@@ -33,6 +35,7 @@ class Organ:
     joins: str | None = None
     in_pieces: bool = False
     in_head: bool = True
+    if_eyeball: str | None = None
 
     @property
     def side(self) -> Side | None:
@@ -59,9 +62,14 @@ class Organ:
 
 
 class Dictionary:
-    """Finds an organ by an exact alias. A near miss is only ever a suggestion."""
+    """Finds an organ by an alias, or another wording of one. A near miss is only a suggestion.
 
-    def __init__(self, organs: Iterable[Organ], ignored: Iterable[str] = ()) -> None:
+    The `further` organs have no exact alias, and each gives way to an organ that takes its name.
+    """
+
+    def __init__(
+        self, organs: Iterable[Organ], ignored: Iterable[str] = (), further: Iterable[Organ] = ()
+    ) -> None:
         self._organs = {organ.name: organ for organ in organs}
         self.ignored = frozenset(name.strip().casefold() for name in ignored)
         self._spellings: dict[Spelling, Organ] = {}
@@ -70,6 +78,7 @@ class Dictionary:
                 known = self._spellings.setdefault(spelling(alias), organ)
                 if known is not organ:
                     raise InputError(f"{alias!r} would name both {known.name} and {organ.name}")
+        self._organs |= {o.name: o for o in further if not self.find_exactly(o.name)}
 
     def __iter__(self) -> Iterator[Organ]:
         return iter(self._organs.values())
@@ -77,16 +86,31 @@ class Dictionary:
     def __getitem__(self, name: str) -> Organ:
         return self._organs[name]
 
-    def find(self, name: str) -> Organ | None:
+    def get(self, name: str | None) -> Organ | None:
+        """The organ whose own name this is."""
+        return self._organs.get(name or "")
+
+    def find_exactly(self, name: str) -> Organ | None:
+        """By an alias alone, as a site file's keys are looked up."""
         known = (self._spellings.get(reading) for reading in readings(name))
         return next(filter(None, known), None)
 
+    def find(self, name: str) -> Organ | None:
+        """By an alias, or else by any wording of a standard organ."""
+        if organ := self.find_exactly(name) or self.find_exactly(plain(name)):
+            return organ
+        keys: list[Spelling | Gist] = [*readings(plain(name)), gist(name)]
+        if standard := next(filter(None, map(_wordings().get, keys)), None):
+            return self.get(standard) or self.find_exactly(standard)
+        return None
+
     def suggest(self, name: str) -> Organ | None:
         """The organ whose name is nearest, if one is near and on the same side."""
-        stem, side = spelling(name)
-        stems = [known.stem for known in self._spellings if known.side == side]
+        stem, side = spelling(plain(name))
+        spellings = {spelling(organ.name): organ for organ in self} | self._spellings
+        stems = [known.stem for known in spellings if known.side == side]
         near = difflib.get_close_matches(stem, stems, n=1, cutoff=0.8)
-        return self._spellings[Spelling(near[0], side)] if near else None
+        return spellings[Spelling(near[0], side)] if near else None
 
     def require(self, name: str) -> Organ:
         """The organ that a user asked for."""
@@ -99,16 +123,46 @@ class Dictionary:
 
 @cache
 def standard_dictionary() -> Dictionary:
-    """The TG-263 organs of the head and neck."""
+    """The organs of the head and neck, under their TG-263 names."""
+    return Dictionary(core_organs(), further=further_organs())
+
+
+def core_organs() -> list[Organ]:
+    """Those that a site file's key can name by an alias."""
+    return [_organ(name, entry) for name, entry in _entries().items() if "aliases" in entry]
+
+
+def further_organs() -> list[Organ]:
+    """Those that a site file's key names only letter for letter."""
+    return [_organ(name, entry) for name, entry in _entries().items() if "aliases" not in entry]
+
+
+@cache
+def _entries() -> dict[str, dict[str, Any]]:
     table = tomllib.loads(files(__package__).joinpath("organs.toml").read_text(encoding="utf-8"))
-    organs = [_organ(name, entry) for name, entry in table["single"].items()]
+    entries = dict(table["single"])
     for stem, entry in table["paired"].items():
         for n, (suffix, side) in enumerate(_SIDES.items()):
-            aliases = [f"{alias} {side}" for alias in entry["aliases"]]
-            own = {"aliases": aliases, "colour": entry["colour"][n], "fma": entry["fma"][n]}
-            organs.append(_organ(stem + suffix, entry | own))
-    return Dictionary(organs)
+            own = {key: entry[key][n] for key in entry.keys() & {"colour", "fma", "if_eyeball"}}
+            for key in entry.keys() & {"aliases", "also"}:
+                own[key] = [f"{alias} {side}" for alias in entry[key]]
+            entries[stem + suffix] = entry | own
+    return entries
 
 
-def _organ(name: str, entry: dict[str, Any]) -> Organ:
-    return replace(Organ(name, name, **entry), aliases=tuple(entry["aliases"]))
+def _organ(name: str, entry: Mapping[str, Any]) -> Organ:
+    fields = {key: value for key, value in entry.items() if key not in ("aliases", "also")}
+    return Organ(name, name, aliases=tuple(entry.get("aliases", ())), **fields)
+
+
+@cache
+def _wordings() -> dict[Spelling | Gist, str]:
+    """The name of the standard organ that each stands for."""
+    found: dict[Spelling | Gist, str] = {}
+    for name, entry in _entries().items():
+        aliases = [name, *entry.get("aliases", ()), *entry.get("also", ())]
+        keys: list[Spelling | Gist] = [*map(spelling, aliases), *gists(aliases)]
+        for key in keys:
+            if found.setdefault(key, name) != name:
+                raise ValueError(f"{key} would name both {found[key]} and {name}")
+    return found

@@ -22,19 +22,32 @@ class Spelling(NamedTuple):
 
 def spelling(name: str) -> Spelling:
     """Case, accents, separators and the word for a side make no difference. All else does."""
+    words, side = parted(name)
+    return Spelling(_joined(words), side)
+
+
+def parted(name: str) -> tuple[list[str], Side | None]:
+    """The other words, and the side. A name with two words for a side has none."""
     words = words_of(name)
     sides = [word for word in words if word in _SIDE_OF]
     if len(sides) != 1:
-        return Spelling("".join(words), None)
-    return Spelling("".join(word for word in words if word not in sides), _SIDE_OF[sides[0]])
+        return words, None
+    return [word for word in words if word not in sides], _SIDE_OF[sides[0]]
 
 
 def readings(name: str) -> list[Spelling]:
     """The spelling, then other ways to read it: `lparotid` may have a side, `G_lottis` none."""
-    joined = "".join(words_of(name))
+    joined = _joined(words_of(name))
     glued = (re.fullmatch(pattern, joined) for pattern in _GLUED)
     sided = [Spelling(match[2], _SIDE_OF[match[1]]) for match in glued if match]
     return [spelling(name), Spelling(joined, None), *sided]
+
+
+def _joined(words: list[str]) -> str:
+    """`Constrictor_S` is the superior one, and not the plural."""
+    if words[-2:] in (["constrictor", "s"], ["eye", "s"], ["lip", "s"]):
+        return "".join(words[:-1]) + "_s"
+    return "".join(words)
 
 
 def without_accents(text: str) -> str:

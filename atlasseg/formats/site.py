@@ -9,7 +9,13 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from atlasseg.anatomy.naming import names_body, names_target
-from atlasseg.anatomy.organs import Dictionary, Organ, standard_dictionary
+from atlasseg.anatomy.organs import (
+    Dictionary,
+    Organ,
+    core_organs,
+    further_organs,
+    standard_dictionary,
+)
 from atlasseg.anatomy.spelling import Spelling, spelling
 from atlasseg.formats.toml import read_table, validated
 from atlasseg.imaging.drawing import Holes
@@ -89,7 +95,7 @@ class Site:
     def new_organs(self) -> list[str]:
         """Worth showing, since a misspelt table makes a new organ."""
         standard = standard_dictionary()
-        return [o.name for o in self.dictionary if not (o.parts or standard.find(o.name))]
+        return [o.name for o in self.dictionary if not (o.parts or standard.get(o.name))]
 
 
 def read_site(path: Path | None) -> Site:
@@ -98,14 +104,15 @@ def read_site(path: Path | None) -> Site:
         return Site()
     file = validated(read_table(path), _SiteFile, path)
     try:
-        return Site(Dictionary(_with_unions(_organs(file)), file.ignore), file.holes, file.labels)
+        dictionary = Dictionary(_with_unions(_organs(file)), file.ignore, further_organs())
+        return Site(dictionary, file.holes, file.labels)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
 
 def _organs(file: _SiteFile) -> list[Organ]:
     standard = standard_dictionary()
-    organs = {organ.name: organ for organ in standard}
+    organs = {organ.name: organ for organ in core_organs()}
     # What a site says of a name outranks the standard aliases: "Canal" may mean the cord there.
     claimed = {
         spelling(alias)
@@ -116,10 +123,11 @@ def _organs(file: _SiteFile) -> list[Organ]:
     done: dict[str, str] = {}
     for key, table in file.organs.items():
         _check_is_anatomy(key, table)
-        base = standard.find(key) or _new_organ(key, table)
+        base = standard.find_exactly(key) or standard.get(key) or _new_organ(key, table)
         if done.setdefault(base.name.casefold(), key) != key:
             raise InputError(f"organs.{done[base.name.casefold()]} and organs.{key} are one organ")
-        organs[base.name] = _customised(base, table, claimed)
+        # A site that has a table for the orbit has its own idea of one, of whatever size.
+        organs[base.name] = replace(_customised(base, table, claimed), if_eyeball=None)
     changed = set(done)
     aliases = {spelling(alias) for table in file.organs.values() for alias in table.aliases}
     return [
@@ -137,7 +145,7 @@ def _check_is_anatomy(key: str, table: _OrganTable) -> None:
             f"organs.{key}: {target!r} is a tumour or a target volume, not an organ. Atlases "
             "would draw other patients' on this one. Remove it"
         )
-    if table.type == "EXTERNAL" and standard_dictionary().find(key):
+    if table.type == "EXTERNAL" and standard_dictionary().find_exactly(key):
         raise InputError(f"organs.{key}: only the patient's outline can have the type EXTERNAL")
 
 
@@ -149,7 +157,7 @@ def _new_organ(key: str, table: _OrganTable) -> Organ:
 def _customised(organ: Organ, table: _OrganTable, claimed: set[Spelling]) -> Organ:
     kept = tuple(alias for alias in organ.aliases if spelling(alias) not in claimed)
     for alias in *table.aliases, table.name or organ.name:
-        standard = standard_dictionary().find(alias)
+        standard = standard_dictionary().find_exactly(alias)
         if organ.side and {spelling(alias).side, standard and standard.side} - {organ.side, None}:
             raise InputError(f"{alias!r} cannot name {organ.name}, which is on the other side")
     return replace(
@@ -166,12 +174,14 @@ def _customised(organ: Organ, table: _OrganTable, claimed: set[Spelling]) -> Org
 
 
 def _with_unions(organs: list[Organ]) -> list[Organ]:
-    """Each union's parts under their own names."""
-    dictionary = Dictionary(organs)
-    for organ in organs:
-        if any(dictionary.require(part).parts for part in organ.parts):
-            raise InputError(f"the union {organ.name} must be of organs, not of other unions")
+    """Each union's parts under their own names. An orbit that is a part stays an orbit."""
+    dictionary = Dictionary(organs, further=further_organs())
+    parts = {o.name: tuple(dictionary.require(part).name for part in o.parts) for o in organs}
+    for union, names in parts.items():
+        if any(dictionary[name].parts for name in names):
+            raise InputError(f"the union {union} must be of organs, not of other unions")
+    used = {name for names in parts.values() for name in names}
     return [
-        replace(organ, parts=tuple(dictionary.require(part).name for part in organ.parts))
-        for organ in organs
+        replace(o, parts=parts[o.name], if_eyeball=None if o.name in used else o.if_eyeball)
+        for o in organs
     ]
