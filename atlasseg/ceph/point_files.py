@@ -1,4 +1,4 @@
-"""Reads and writes traced points: a text file for each image, or one CSV table for all."""
+"""Reads and writes traced points: a text file for each image, or one table for all."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ from atlasseg.ceph.layout import LANDMARKS
 from atlasseg.ceph.pose import Points
 from atlasseg.ceph.radiographs import image_name
 from atlasseg.formats.dicom.files import is_hidden
-from atlasseg.formats.tables import Table, column_name, read_lines, read_table
+from atlasseg.formats.tables import Table, column_name, read_lines, read_tables
 from atlasseg.runtime.errors import InputError, reading
 from atlasseg.runtime.progress import Progress
 
@@ -38,12 +38,12 @@ def read_points(path: Path) -> dict[str, Points]:
         with reading(path, "Check its permissions"):
             files = [each for each in sorted(path.iterdir()) if _is_point_file(each)]
         found = [(image_name(file.stem), _listed(file)) for file in files]
-    elif table := read_table(path, _is_header):
-        found = list(_tabled(path, table).items())
+    elif tables := read_tables(path, _is_header):
+        found = list(_tabled(path, tables).items())
     else:
         found = [(image_name(path.stem), _listed(path))]
     if not found:
-        raise InputError(f"{path}: holds no points. Give a folder of .txt files, or a CSV table")
+        raise InputError(f"{path}: holds no points. Give a folder of .txt files, or a table")
     _check_alike(found, path)
     return dict(found)
 
@@ -146,14 +146,9 @@ def _is_header(header: Sequence[str]) -> bool:
     return has_points and not {*header}.isdisjoint(_IMAGE_COLUMNS)
 
 
-def _tabled(path: Path, table: Table) -> dict[str, Points]:
-    for name in table.header:
-        is_read = name in ("landmark", "x", "y", *_IMAGE_COLUMNS) or _AXIS_COLUMN.fullmatch(name)
-        if is_read and table.header.count(name) > 1:
-            raise InputError(f"{path}: has two columns named {name}. Keep one")
+def _tabled(path: Path, tables: Sequence[Table]) -> dict[str, Points]:
     images: dict[str, dict[int, complex]] = {}
-    for line, row in table.rows:
-        where = f"{path}, line {line}"
+    for where, row in _rows(tables):
         if not (name := next(row[column] for column in _IMAGE_COLUMNS if column in row)):
             raise InputError(f"{where}: names no image")
         # An apostrophe is how a name that starts like a formula is kept as text.
@@ -167,6 +162,16 @@ def _tabled(path: Path, table: Table) -> dict[str, Points]:
         if gap := next((n for n in range(first, max(points)) if n not in points), None):
             raise InputError(f"{path}: {name!r} lacks landmark {gap}")
     return {name: np.array([each[n] for n in sorted(each)]) for name, each in images.items()}
+
+
+def _rows(tables: Sequence[Table]) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each with where it stands."""
+    for table in tables:
+        for name in table.header:
+            is_read = name in ("landmark", "x", "y", *_IMAGE_COLUMNS)
+            if (is_read or _AXIS_COLUMN.fullmatch(name)) and table.header.count(name) > 1:
+                raise InputError(f"{table.source}: has two columns named {name}. Keep one")
+        yield from ((f"{table.source}, line {line}", row) for line, row in table.rows)
 
 
 def _row_points(row: Mapping[str, str], where: str) -> Iterator[tuple[int, complex]]:

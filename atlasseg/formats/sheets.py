@@ -5,14 +5,15 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from atlasseg.anatomy.organs import standard_dictionary
 from atlasseg.anatomy.spelling import spelling
-from atlasseg.formats.tables import read_table
+from atlasseg.formats.tables import Table, read_tables
 from atlasseg.quality.corrections import Moment, Statement, standing
 from atlasseg.quality.grading import GRADES, Entry, Key, Mark
 from atlasseg.runtime.errors import InputError
@@ -60,36 +61,47 @@ def read_sheets(paths: Sequence[Path], key: Key) -> list[Mark]:
 
 
 def _filled_rows(paths: Sequence[Path], key: Key) -> Iterator[_Row]:
-    entries = {entry.code: entry for entry in key.entries}
     for path in paths:
+        if not (tables := read_tables(path, set(_NEEDED).issubset)):
+            raise InputError(f"{path}: has no header line with the columns {', '.join(_NEEDED)}")
         is_namesake = sum(other.stem == path.stem for other in paths) > 1
-        grader = str(path.with_suffix("")) if is_namesake else path.stem
-        for line, cells in _rows(path):
-            # People write their name once, at the top of the column.
-            grader = cells.get("grader", "").removeprefix("'") or grader
-            name = " ".join(unicodedata.normalize("NFC", grader).split())
-            place = f"{path}, line {line}"
-            try:
-                if entry := _entry(cells, entries):
-                    organ = _organ(cells["organ"], entry, key)
-                    yield _Row(name, entry, organ, _statements(cells, place))
-            except ValueError as error:
-                raise InputError(f"{place}: {error}") from error
+        file_name = str(path.with_suffix("")) if is_namesake else path.stem
+        sheets = [list(_rows(table, key)) for table in tables]
+        filled = [rows for rows in sheets if any(row.statements for row in rows)]
+        # Worksheets may be one grader's sittings, or several graders' sheets.
+        if len(filled) > 1 and any(row.statements and not row.grader for row in chain(*filled)):
+            raise InputError(
+                f"{path}: has grades in {len(filled)} worksheets, and not all say whose they are. "
+                "Write the name at the top of each one's grader column"
+            )
+        for row in chain(*sheets):
+            name = " ".join(unicodedata.normalize("NFC", row.grader or file_name).split())
+            yield replace(row, grader=name)
 
 
-def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
-    if not (table := read_table(path, set(_NEEDED).issubset)):
-        raise InputError(f"{path}: has no header line with the columns {', '.join(_NEEDED)}")
-    _check_header(table.header, path)
-    return table.rows
+def _rows(table: Table, key: Key) -> Iterator[_Row]:
+    """The grader is blank until the table names one."""
+    _check_header(table)
+    entries, grader = {entry.code: entry for entry in key.entries}, ""
+    for line, cells in table.rows:
+        # People write their name once, at the top of the column.
+        grader = cells.get("grader", "").removeprefix("'") or grader
+        place = f"{table.source}, line {line}"
+        try:
+            if entry := _entry(cells, entries):
+                organ = _organ(cells["organ"], entry, key)
+                yield _Row(grader, entry, organ, _statements(cells, place))
+        except ValueError as error:
+            raise InputError(f"{place}: {error}") from error
 
 
-def _check_header(header: Sequence[str], path: Path) -> None:
+def _check_header(table: Table) -> None:
+    source, header = table.source, table.header
     for name in header:
         if name in PAGE_COLUMNS and header.count(name) > 1:
-            raise InputError(f"{path}: has two columns named {name}. Keep one")
+            raise InputError(f"{source}: has two columns named {name}. Keep one")
         if name not in PAGE_COLUMNS and re.match("grading|edit|scratch", name):
-            raise InputError(f"{path}: has a column {name}; times go in {', '.join(_TIMES)}")
+            raise InputError(f"{source}: has a column {name}; times go in {', '.join(_TIMES)}")
 
 
 def _entry(cells: Mapping[str, str], entries: Mapping[str, Entry]) -> Entry | None:
