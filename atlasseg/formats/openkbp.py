@@ -1,14 +1,10 @@
 """The OpenKBP data set: its manifest, and its sparse CSV volumes."""
 
-from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
-from importlib.resources import files
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
-from atlasseg.formats.toml import read_table
+from atlasseg.formats import manifests
 from atlasseg.imaging.arrays import Array
 from atlasseg.imaging.grid import Grid, bounding_window
 from atlasseg.imaging.volumes import AIR_HU, Image, Mask
@@ -27,24 +23,11 @@ _ORGANS = {
 }
 
 
-@dataclass(frozen=True)
-class Manifest:
-    """`patients` maps each name in our library to its upstream paths and their SHA-256."""
-
-    url: str
-    credit: str
-    patients: Mapping[str, Mapping[str, str]]
-
-
-def read_manifest() -> Manifest:
-    folder = files("atlasseg_data_manifest")
-    table = read_table(folder / "openkbp.toml")
-    patients: dict[str, dict[str, str]] = defaultdict(dict)
-    for line in (folder / "openkbp.sha256").read_text(encoding="ascii").splitlines():
-        checksum, path = line.split()
-        patients[f"pt_{int(PurePosixPath(path).parent.name[3:]):03d}"][path] = checksum
-    credit = "{title}\n{citation}\n{home}\nLicence: {licence}\n".format_map(table)
-    return Manifest(table["url"], credit, dict(sorted(patients.items())))
+def read_manifest() -> manifests.Manifest:
+    """Upstream's pt_2 is our pt_002."""
+    return manifests.read_manifest(
+        "openkbp.sha256", lambda path: f"pt_{int(path.parent.name[3:]):03d}"
+    )
 
 
 def read_patient(folder: Path) -> tuple[Image, dict[str, Mask]]:
