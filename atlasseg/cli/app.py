@@ -228,6 +228,7 @@ def convert(
 
 
 class DataSet(StrEnum):
+    DEEPMIND = "deepmind"
     OPENKBP = "openkbp"
 
 
@@ -240,10 +241,11 @@ def fetch(
     verbose: options.Verbose = False,
 ) -> None:
     """Download a public atlas library. Run it again to resume."""
-    from atlasseg.workflows.fetch import fetch_openkbp
+    from atlasseg.workflows.fetch import fetch_deepmind, fetch_openkbp
 
+    fetch_set = fetch_deepmind if data_set is DataSet.DEEPMIND else fetch_openkbp
     with shown_progress() as progress:
-        fetched = fetch_openkbp(out, patient or (), mirror, progress)
+        fetched = fetch_set(out, patient or (), mirror, progress)
     say(f"{fetched.credit}{len(fetched.patients)} patients of {data_set} are in {out}")
     for name, reason in fetched.failures.items():
         warn(f"{name} failed: {reason}")

@@ -101,7 +101,7 @@ def _is_lent(dictionary: Dictionary, name: str) -> bool:
 def _as_lent(structure: Structure, dictionary: Dictionary) -> Structure:
     """A site's own organ may have a name that does not give a target volume away."""
     organ = organ_named(structure.name, dictionary)
-    if structure.is_target and organ and not standard_dictionary().find(organ.name):
+    if structure.is_target and organ and not standard_dictionary().find_exactly(organ.name):
         return Structure(structure.name, None, "its type is that of a target volume")
     return structure
 
