@@ -287,3 +287,13 @@ def test_itk_and_the_validator_take_our_ct_series(patient, program):
     )
     assert validator_errors(program, patient / "ct" / "CT0001.dcm") == []
     assert validator_errors(program, patient / "rtstruct.dcm") == []
+
+
+@pytest.mark.parametrize(
+    "keyword", ["StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID"]
+)
+def test_nothing_refers_to_a_ct_whose_slices_each_have_their_own_uid(tmp_path, keyword):
+    for n, path in enumerate(write_series(tmp_path)):
+        edit(path, **{keyword: f"2.25.10{n}"})
+    with pytest.raises(InputError, match=f"differ in {keyword}, so no structure set can refer"):
+        written(tmp_path, {"Brain": blobs})

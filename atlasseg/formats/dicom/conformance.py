@@ -3,28 +3,38 @@
 from collections.abc import Sequence
 
 import numpy as np
-from pydicom import Dataset, config, uid
+from pydicom import Dataset, config
 from pydicom.charset import python_encoding
 from pydicom.datadict import dictionary_VR
 from pydicom.valuerep import validate_value
 
+from atlasseg.formats.dicom.scattered import SHARED_UIDS
 from atlasseg.formats.dicom.series import Series
 from atlasseg.imaging.drawing import Contour
 from atlasseg.runtime.errors import InputError
 
-_REQUIRED = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
 _IHE_MAX_CONTOURS = 100
 _IHE_Z_MM = 0.01
 _TG263_MAX_NAME = 16
 
 
-def check_referable(series: Series) -> None:
+def why_unreferable(series: Series) -> str:
+    """What keeps any valid structure set or segmentation from referring to it; empty if nothing."""
+    for keyword in SHARED_UIDS:
+        if "" in (uids := series.uids(keyword)):
+            return f"has no {keyword}"
+        if len(uids) > 1:
+            return f"has slices that differ in {keyword}"
     images = {(plane.file.text("SOPInstanceUID"), plane.frame) for plane in series.planes}
-    faults = [f"has no {keyword}" for keyword in _REQUIRED if not series.file.text(keyword)]
-    faults += ["has the SOPInstanceUID of other slices"] * (len(images) < len(series.planes))
-    if faults:
+    if len(images) < len(series.planes):
+        return "has slices with the SOPInstanceUID of other slices"
+    return "has a slice with no SOPInstanceUID" if "" in series.uids("SOPInstanceUID") else ""
+
+
+def check_referable(series: Series) -> None:
+    if fault := why_unreferable(series):
         raise InputError(
-            f"{series.file.path}: {faults[0]}, so no structure set can refer to it. "
+            f"{series.file.path}: the CT {fault}, so no structure set can refer to it. "
             "Export the CT again"
         )
 
@@ -34,7 +44,8 @@ def departures(dataset: Dataset, series: Series, contours: Sequence[list[Contour
     first, character_set = series.planes[0], series.file.text("SpecificCharacterSet")
     rules = {
         "the CT's slices are not axial": np.abs(first.steps_mm[:, 2]) @ first.shape > _IHE_Z_MM,
-        "the CT is a multi-frame image": series.file.sop_class != uid.CTImageStorage,
+        "the CT is a multi-frame image": first.frame is not None,
+        "the CT is a Secondary Capture": series.file.is_capture,
         f"the CT's character set is {character_set}": character_set not in ("", "ISO_IR 100"),
         f"a slice has over {_IHE_MAX_CONTOURS} contours": np.bincount(planes, minlength=1).max()
         > _IHE_MAX_CONTOURS,

@@ -40,7 +40,15 @@ class DicomFile:
 
     @property
     def is_ct(self) -> bool:
+        """Also true of a slice of a CT that was stored as a Secondary Capture."""
+        if self.is_capture:
+            is_placed = self.text("ImagePositionPatient") and self.text("PixelSpacing")
+            return bool(is_placed) and self.text("Modality") == "CT"
         return self.sop_class in CT_CLASSES
+
+    @property
+    def is_capture(self) -> bool:
+        return self.sop_class == uid.SecondaryCaptureImageStorage
 
     @property
     def is_structure_set(self) -> bool:

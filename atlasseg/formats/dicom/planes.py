@@ -1,9 +1,12 @@
 """One image plane of a CT: a whole file, or a frame of an enhanced one."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
+from pydicom.multival import MultiValue
 
 from atlasseg.formats.dicom.files import DicomFile, items, lenient
 from atlasseg.formats.limits import check_shape
@@ -19,12 +22,21 @@ _FUNCTIONAL_GROUP = {
     "ReferencedSegmentNumber": "SegmentIdentificationSequence",
     "RescaleSlope": "PixelValueTransformationSequence",
     "RescaleIntercept": "PixelValueTransformationSequence",
+    "RescaleType": "PixelValueTransformationSequence",
+    "ModalityLUTSequence": "PixelValueTransformationSequence",
 }
+_DECIMALS = (
+    "ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "SliceThickness",
+    "RescaleSlope", "RescaleIntercept",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False)
 class Plane:
-    """`frame` counts from 1 and is None in a single-frame file. `z_text` is z as it is stored."""
+    """`frame` counts from 1 and is None in a single-frame file. `z_text` is z as it is stored.
+
+    `notices` are on what was mended or passed over in finding it.
+    """
 
     file: DicomFile
     frame: int | None
@@ -36,6 +48,7 @@ class Plane:
     slope: float
     intercept: float
     has_rescale: bool
+    notices: tuple[str, ...] = ()
 
     @property
     def normal(self) -> Floats:
@@ -63,7 +76,19 @@ def planes_of(file: DicomFile) -> list[Plane]:
 
 def frame_value(plane: Plane, keyword: str) -> Any:
     """An attribute of a plane, wherever its file keeps it; None if it has none."""
-    return _value(plane.file, plane.frame, keyword)
+    with lenient():
+        return _value(plane.file, plane.frame, keyword)
+
+
+def decimals(value: Any) -> list[str]:
+    """The parts of a decimal string. Under some locales it is written with commas for points."""
+    return [part.replace(",", ".") for part in _parts(value)]
+
+
+def _parts(value: Any) -> list[str]:
+    if value is None:
+        return []
+    return [str(part).strip() for part in (value if isinstance(value, MultiValue) else [value])]
 
 
 def _value(file: DicomFile, frame: int | None, keyword: str) -> Any:
@@ -76,14 +101,19 @@ def _value(file: DicomFile, frame: int | None, keyword: str) -> Any:
 
 
 def _plane(file: DicomFile, frame: int | None) -> Plane:
+    @cache
     def optional(keyword: str) -> Any:
         return _value(file, frame, keyword)
 
     def numbers(keyword: str, count: int) -> Floats:
-        values = np.array(optional(keyword), dtype=float).reshape(-1)
-        if len(values) != count or not np.isfinite(values).all():
-            raise ValueError(f"{keyword} is missing or damaged")
-        return values
+        with suppress(ValueError):
+            values = np.array(decimals(optional(keyword)), dtype=float)
+            if len(values) == count and np.isfinite(values).all():
+                return values
+        raise ValueError(f"{keyword} is missing or damaged")
+
+    def number(keyword: str, default: float) -> float:
+        return float(numbers(keyword, 1)[0] or default) if optional(keyword) else default
 
     shape = int(numbers("Columns", 1)[0]), int(numbers("Rows", 1)[0])
     check_shape(shape, file.path)
@@ -99,11 +129,16 @@ def _plane(file: DicomFile, frame: int | None) -> Plane:
         frame,
         shape,
         origin_mm=numbers("ImagePositionPatient", 3),
-        z_text=str(optional("ImagePositionPatient")[2]).strip(),
+        z_text=decimals(optional("ImagePositionPatient"))[2],
         # PixelSpacing gives the distance between rows first, which is the second step.
         steps_mm=cosines * spacing_mm[::-1, None],
-        thickness_mm=float(optional("SliceThickness") or 1),
-        slope=float(optional("RescaleSlope") or 1),
-        intercept=float(optional("RescaleIntercept") or 0),
+        thickness_mm=number("SliceThickness", 1),
+        slope=number("RescaleSlope", 1),
+        intercept=number("RescaleIntercept", 0),
         has_rescale=optional("RescaleIntercept") is not None,
+        notices=tuple(
+            f"the {file.text('Modality')}'s {keyword} has decimal commas, which were read as points"
+            for keyword in _DECIMALS
+            if "," in "".join(_parts(optional(keyword)))
+        ),
     )

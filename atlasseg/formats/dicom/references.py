@@ -62,10 +62,16 @@ def check_references(references: References, series: Series) -> list[str]:
             f"{path}: its PatientID is {references.patient_id!r} and the CT's is "
             f"{ct.text('PatientID')!r}. {remedy}"
         )
-    own_series = ct.text("SeriesInstanceUID") in references.series_uids
-    if frames and ct.text("FrameOfReferenceUID") not in frames and (any(frames) or not own_series):
+    own_series = bool(series.uids("SeriesInstanceUID") & references.series_uids)
+    stale = references.image_uids - series.uids("SOPInstanceUID")
+    ct_frames = series.uids("FrameOfReferenceUID")
+    if len(ct_frames) > 1:
+        # Each slice has a frame of its own, so only the other references can tell.
+        is_placed = own_series or stale != references.image_uids
+    else:
+        is_placed = own_series and not any(frames)
+    if frames and not (frames & ct_frames or is_placed):
         raise InputError(f"{path}: its frame of reference is not the CT's. {remedy}")
-    stale = references.image_uids - {p.file.text("SOPInstanceUID") for p in series.planes}
     notices = []
     if references.birth_date != ct.text("PatientBirthDate"):
         notices.append(f"the {kind} and the CT differ in the patient's birth date")

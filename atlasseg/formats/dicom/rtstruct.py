@@ -39,6 +39,7 @@ class Roi:
     algorithm: str
     generation: str
     kind: str
+    has_commas: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,13 +104,18 @@ def _roi(entry: Dataset, number: int, frame: str, contours: list[Dataset], kind:
         text(entry, "ROIGenerationAlgorithm").upper(),
         text(entry, "ROIGenerationDescription"),
         kind,
+        any(b"," in _stored_points(item) for item in contours),
     )
 
 
-def _points_mm(contour: Dataset, name: str) -> Floats:
+def _stored_points(contour: Dataset) -> bytes:
     # From the stored bytes: that also reads data stored as UN, and is many times faster.
     element = contour.get_item("ContourData", keep_deferred=True)
-    stored = element.value.rstrip(b" \0") if element is not None and element.value else b""
+    return bytes(element.value).rstrip(b" \0") if element is not None and element.value else b""
+
+
+def _points_mm(contour: Dataset, name: str) -> Floats:
+    stored = _stored_points(contour).replace(b",", b".")
     values = np.array(stored.split(b"\\") if stored else [], dtype=float)
     claimed = int(contour.get("NumberOfContourPoints") or 0)
     if (
@@ -123,7 +129,10 @@ def _points_mm(contour: Dataset, name: str) -> Floats:
 
 def check_belongs(structure_set: StructureSet, series: Series) -> list[str]:
     """Refuse a structure set of another patient or scan. Returns notices on lesser differences."""
-    return check_references(structure_set.references, series)
+    notices = check_references(structure_set.references, series)
+    if any(roi.has_commas for roi in structure_set.rois):
+        notices.append("the structure set has decimal commas, which were read as points")
+    return notices
 
 
 def fill_structures(
@@ -168,6 +177,7 @@ def _absence(roi: Roi, series: Series) -> str:
         return "it has no contours"
     if not roi.contours_mm:
         return "it is points or lines, not a volume"
-    if roi.frame not in ("", series.file.text("FrameOfReferenceUID")):
+    frames = series.uids("FrameOfReferenceUID")
+    if len(frames) == 1 and roi.frame not in ("", *frames):
         return "it is in another frame of reference"
     return ""

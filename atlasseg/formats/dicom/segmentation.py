@@ -10,7 +10,7 @@ from pydicom.pixels.utils import iter_pixels
 
 from atlasseg.formats.authorship import as_reviewed, author_by_stamp
 from atlasseg.formats.dicom.files import DicomFile, items, lenient, read_whole, text
-from atlasseg.formats.dicom.planes import Plane, frame_value, planes_of
+from atlasseg.formats.dicom.planes import Plane, decimals, frame_value, planes_of
 from atlasseg.formats.dicom.references import check_references, references_of
 from atlasseg.formats.dicom.segment_frames import frame_grid, lie_on, own_stack, stacked
 from atlasseg.formats.dicom.series import Series
@@ -48,7 +48,9 @@ def read_segmentation(
         frame_uids = {text(dataset, "FrameOfReferenceUID")}
         references = references_of(dataset, file.path, "segmentation", frame_uids)
         notices = check_references(references, series) if series else []
-        spacing_mm = abs(float(frame_value(frames[0], "SpacingBetweenSlices") or 0)) or None
+        notices += dict.fromkeys(notice for frame in frames for notice in frame.notices)
+        stated = decimals(frame_value(frames[0], "SpacingBetweenSlices"))
+        spacing_mm = abs(float(stated[0])) if stated else None
         if series and lie_on(frames, series.stack, spacing_mm):
             stack = series.stack
         else:

@@ -138,9 +138,9 @@ def _header(series: Series, held: Sequence[_Held], made: Provenance) -> Dataset:
 
 def _stand_in(number: int, plane: Plane, series: Series) -> Dataset:
     """A plane as a faultless slice of one pixel, whose UID ends in the plane's number."""
-    first = series.planes[0]
-    spacing_mm = np.linalg.norm(first.steps_mm, axis=1)
-    cosines = (first.steps_mm / spacing_mm[:, None]).ravel()
+    first, grid = series.planes[0], series.stack.grid
+    spacing_mm = grid.spacing_mm[:2]
+    cosines = (grid.affine[:3, :2] / spacing_mm).T.ravel()
     dataset = item(**dict.fromkeys(IDENTITY))
     dataset.update(
         item(
