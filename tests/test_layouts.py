@@ -14,7 +14,7 @@ import numpy as np
 import pydicom
 import pytest
 import SimpleITK
-from dicom_making import read, save, square, structure_set, write_image, write_series
+from dicom_making import edit, read, save, square, structure_set, write_image, write_series
 from layouts import LAYOUTS, SUFFIXES, numbered, write, write_each, write_labels
 from support import files_in, linked, phantom, reordered, result_of, run, same_region
 
@@ -43,8 +43,8 @@ def small(seed=1):
     return case.ct, {name: case.masks[name] for name in ORGANS}
 
 
-def organs_of(source, site=SITE, choices=None):
-    case = read_case(source, choices or Choices(), bool, site)
+def organs_of(source, site=SITE):
+    case = read_case(source, Choices(), bool, site, as_atlas=True)
     return case, organ_masks(name_structures(case.structures, site.dictionary), case.structures)
 
 
@@ -308,3 +308,86 @@ def test_several_libraries_are_used_as_one(library, patient, tmp_path):
     run("segment", patient, *libraries, "--out", tmp_path / "out", *options)
     organs = result_of(tmp_path / "out" / "patient")["organs"]
     assert {name: o["atlas_count"] for name, o in organs.items()} == {"Brainstem": 4, "Larynx": 1}
+
+
+@pytest.mark.parametrize(
+    ("scan", "masks_at"),
+    [
+        ("pt_01.nii.gz", "pt_02_{}.nii.gz"),
+        ("imagesTr/hn_1_0000.nii.gz", "labelsTr/hn_1_2_{}.nii.gz"),
+        ("Training/s_1/image.nii.gz", "Labels/s_2/{}.nii.gz"),
+        ("p1/image.nii.gz", "p2/structures/{}.nii.gz"),
+        ("imagesTs/c_3.nii.gz", "predictionsTs/c_3_{}.nii.gz"),
+    ],
+)
+def test_masks_that_are_not_this_scans_are_never_taken_even_on_its_grid(tmp_path, scan, masks_at):
+    write(small()[0], tmp_path / scan)
+    write_each(small()[1], tmp_path, masks_at)
+    [source] = (
+        each for each in find_cases([tmp_path]) if (tmp_path / scan).is_relative_to(each.path)
+    )
+    assert organs_of(source)[1] == {}
+
+
+@pytest.mark.parametrize("pattern", ["{{}}_{}.nii.gz", "masks/{{}}/{}.nii.gz"])
+def test_a_case_may_be_named_at_the_end_of_its_masks(tmp_path, pattern):
+    for name, seed in ("p1", 1), ("p2", 2):
+        write(small(seed)[0], tmp_path / f"{name}.nii.gz")
+        write_each(small(seed)[1], tmp_path, pattern.format(name))
+    assert [organs_of(each)[1].keys() for each in find_cases([tmp_path])] == [set(ORGANS)] * 2
+
+
+@pytest.mark.parametrize("extra", ["nifti/image.nii.gz", "ct.nii.gz", "backup.zip"])
+def test_a_copy_of_the_ct_does_not_split_a_dicom_case(tmp_path, extra):
+    write_image(tmp_path / "DICOM", small()[0])
+    if extra.endswith(".zip"):
+        shutil.make_archive(tmp_path / "backup", "zip", tmp_path / "DICOM")
+    else:
+        write(small()[0], tmp_path / extra)
+    case = read(tmp_path)
+    assert (case.source.path, extra in case.notices[0]) == (tmp_path, True)
+    assert case.series
+
+
+def test_a_stray_ct_hides_no_flat_batch_and_numbers_are_no_channels(tmp_path):
+    for name in "ct", "2024_0000", "2024_0001":
+        write(small()[0], tmp_path / "batch" / f"{name}.nii.gz")
+    assert [each.name for each in find_cases([tmp_path])] == ["2024_0000", "2024_0001", "batch"]
+
+
+def test_a_lone_mask_of_ones_is_not_the_first_label_of_a_table(tmp_path):
+    write(small()[0], tmp_path / "image.nii.gz")
+    write_each({"mask": small()[1]["Parotid_L"]}, tmp_path, "{}.nii.gz", 2)
+    assert organs_of(find_case(tmp_path))[1] == {}
+
+
+@pytest.mark.parametrize(
+    ("layout", "part"),
+    [
+        (layouts.deepmind, "test/oncologist/hn_2/segmentations"),
+        (layouts.structseg, "hn_2/label.nii.gz"),
+        (layouts.nnunet, "labelsTr/hn_2.nii.gz"),
+    ],
+)
+def test_score_knows_the_ct_that_lies_beside_a_file_of_contours(tmp_path, layout, part):
+    for seed in 1, 2:
+        layout(tmp_path / "set", f"hn_{seed}", *small(seed), ".nii.gz")
+        write_nifti_case(tmp_path / f"plain{seed}", *small(seed))
+    assert (
+        compare(tmp_path / "set" / part, tmp_path / "plain2", site=SITE).organs["Brainstem"].dice
+        == 1
+    )
+    with pytest.raises(InputError, match="the CTs differ"):
+        compare(tmp_path / "set" / part, tmp_path / "plain1", site=SITE)
+
+
+def test_a_ct_that_no_rtstruct_can_refer_to_still_gets_masks(library, patient, tmp_path):
+    case = shutil.copytree(patient / "ct", tmp_path / "case")
+    for n, path in enumerate(case.iterdir()):
+        edit(path, FrameOfReferenceUID=f"2.25.{n + 1}")
+    options = "--organ", "Brainstem", "--pipeline", "fast", "--workers", 1
+    assert (
+        "no RTSTRUCT"
+        in run("segment", case, "--atlases", library, "--out", tmp_path / "o", *options).stdout
+    )
+    assert [path.name for path in tmp_path.glob("o/case/**/*.[dn]*")] == ["Brainstem.nii.gz"]

@@ -59,7 +59,13 @@ def moved(ct, masks, shift_mm):
 
 def test_score_refuses_two_patients_in_any_form(contoured, patient, library, tmp_path):
     other = library / "atlas_1"
-    for auto in contoured, contoured / "structures", other.parent / "atlas_2", patient:
+    for auto in (
+        contoured,
+        contoured.parent,
+        contoured / "structures",
+        other.parent / "atlas_2",
+        patient,
+    ):
         with pytest.raises(InputError, match="the CTs differ"):
             compare(auto, other)
     with pytest.raises(InputError, match="the CTs differ"):
@@ -128,6 +134,14 @@ def test_our_own_contours_are_no_atlas_until_someone_has_passed_them(contoured, 
         change(shutil.copy(contoured / "rtstruct.dcm", library / name))
     linked(library / "beside_theirs", patient, ["ct", "rtstruct.dcm"])
     shutil.copy(contoured / "rtstruct.dcm", library / "beside_theirs" / "auto.dcm")
+    linked(library / "beside_masks", library / "untouched", ["ct", "rtstruct.dcm"])
+    write_masks(library / "beside_masks", phantom(100).ct.grid, phantom(100).masks)
+    shutil.copytree(library / "untouched", library / "cropped")
+    for path in (library / "cropped" / "ct").iterdir():
+        ct = pydicom.dcmread(path)
+        ct.PixelData, ct.Rows = ct.PixelData[2 * ct.Columns :], ct.Rows - 1
+        ct.ImagePositionPatient[1] += ct.PixelSpacing[0]
+        ct.save_as(path)
     convert(library / "untouched", library / "converted", "nifti")
     for name in "folder", "old_folder", "edited_folder":
         write_nifti(phantom(100).ct, shutil.copytree(contoured, library / name) / "ct.nii.gz")
@@ -141,7 +155,15 @@ def test_our_own_contours_are_no_atlas_until_someone_has_passed_them(contoured, 
 
     found = audit(library, tmp_path / "out", Options(compute=Compute(2))).findings
     left_out = {each.atlas: each.detail for each in found if each.kind == "unusable atlas"}
-    assert left_out.keys() == {"untouched", "rounded", "old", "converted", "folder", "old_folder"}
+    assert left_out.keys() == {
+        "untouched",
+        "rounded",
+        "old",
+        "cropped",
+        "converted",
+        "folder",
+        "old_folder",
+    }
     assert all("atlasseg's own" in detail for detail in left_out.values())
 
 

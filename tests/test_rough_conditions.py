@@ -149,5 +149,5 @@ def test_a_failed_refinement_and_a_workers_traceback_are_kept(library, tmp_path,
 def test_verbose_shows_what_the_log_has(contoured, patient, library, tmp_path):
     out = shutil.copytree(contoured.parent, tmp_path / "out")
     shown = run("segment", patient, "--atlases", library, "--out", out, "--verbose").stderr
-    assert "rtstruct.dcm: passed over" in shown
-    assert "rtstruct.dcm: passed over" in (out / "atlasseg.log").read_text(encoding="utf-8")
+    assert "A run begins" in shown
+    assert "A run begins" in (out / "atlasseg.log").read_text(encoding="utf-8")

@@ -12,26 +12,38 @@ from dataclasses import replace
 import numpy as np
 
 from atlasseg.imaging.cases import Author, Structure
-from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.volumes import Mask
 
-_STAMP = re.compile(r"atlasseg auto [0-9a-f]{10}")
+_STAMP = re.compile(r"atlasseg auto ([0-9a-f]{8}) at (-?\d+),(-?\d+),(-?\d+)")
+# In the stamp's tenths of a millimetre: more than any rounding, and less than any voxel.
+_SAME_PLACE = 2
 
 
-def stamp(mask: Mask, ct: Grid) -> str:
-    """Of a mask that lies on the CT's voxels, however either of them is stored."""
-    mask = mask.trimmed().upright()
-    whole = Mask(ct, np.broadcast_to(False, ct.shape)).upright()
-    place = np.round(whole.grid.to_index(mask.grid.corners_mm[0])).astype(int).tolist()
-    content = repr((place, mask.grid.shape)).encode() + np.packbits(mask.voxels).tobytes()
-    return f"atlasseg auto {hashlib.sha256(content).hexdigest()[:10]}"
+def stamp(mask: Mask) -> str:
+    """A digest of the mask's shape, and its place. How it is stored or cropped changes neither."""
+    digest, place = _shape_and_place(mask)
+    return f"atlasseg auto {digest} at {','.join(map(str, place))}"
 
 
-def author_by_stamp(description: str, mask: Mask, ct: Grid) -> Author | None:
+def author_by_stamp(description: str, mask: Mask) -> Author | None:
     """None if the description has no stamp."""
     if (found := _STAMP.search(description)) is None:
         return None
-    return Author.ATLASSEG if found[0] == stamp(mask, ct) else Author.EDITED
+    (stamped, *stamped_place), (digest, place) = found.groups(), _shape_and_place(mask)
+    in_place = np.abs(np.array(stamped_place, int) - place).max() <= _SAME_PLACE
+    return Author.ATLASSEG if digest == stamped and in_place else Author.EDITED
+
+
+def is_same_region(first: Mask, second: Mask) -> bool:
+    """Whether two masks on one lattice would have the same stamp."""
+    return author_by_stamp(stamp(first), second) is Author.ATLASSEG
+
+
+def _shape_and_place(mask: Mask) -> tuple[str, list[int]]:
+    mask = mask.trimmed().upright()
+    content = repr(mask.grid.shape).encode() + np.packbits(mask.voxels).tobytes()
+    place = [round(10 * mm) for mm in mask.grid.corners_mm[0].tolist()]
+    return hashlib.sha256(content).hexdigest()[:8], place
 
 
 def as_reviewed(structures: Sequence[Structure], *, approved: bool = False) -> list[Structure]:

@@ -1,7 +1,8 @@
 """Reads a case in any form, and writes one as NIfTI."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +15,14 @@ from atlasseg.formats.dicom.series import Series, read_ct
 from atlasseg.formats.image_files import read_image
 from atlasseg.formats.images.kinds import Kind, kind_of
 from atlasseg.formats.images.nifti import write_nifti
-from atlasseg.formats.layout.archives import Unpacked
+from atlasseg.formats.layout.archives import Unpacked, is_archive
 from atlasseg.formats.layout.parts import Listing, Parts, find_parts, listed
 from atlasseg.formats.layout.words import is_structures, stem_of
 from atlasseg.formats.limits import check_contourable
 from atlasseg.formats.mask_files import Wanted, read_mask_files
 from atlasseg.formats.site import Site
 from atlasseg.formats.sources import Source
-from atlasseg.imaging.cases import Structure
+from atlasseg.imaging.cases import Author, Structure
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.resample import resample_mask
 from atlasseg.imaging.stack import Stack
@@ -81,8 +82,31 @@ def read_case(
             parts = find_parts(listing, _last_resort(listing), with_contours=wanted is not None)
         ct = read_ct(parts.series) if parts.series else read_image(parts.image or source.path)
         found = read_contours(parts, wanted, site or Site(), ct.grid) if wanted else Contours(())
+        if as_atlas and wanted:
+            parts, found = _unless_only_ours(parts, found, choices, wanted, site or Site(), ct.grid)
     notices = (*(parts.series.notices() if parts.series else ()), *parts.notices, *found.notices)
     return Case(source, ct, parts.series, found.structures, notices, listing.unpacked)
+
+
+def _unless_only_ours(
+    parts: Parts, found: Contours, choices: Choices, wanted: Wanted, site: Site, ct: Grid
+) -> tuple[Parts, Contours]:
+    """A case's other contours, if it has any and the first choice turns out to be our own."""
+    if {each.author for each in found.structures if each.mask} != {Author.ATLASSEG}:
+        return parts, found
+    ours, listing = {parts.structure_set, *parts.segmentations, *parts.masks}, parts.listing
+    rest = replace(
+        listing,
+        dicom=[file for file in listing.dicom if file not in ours],
+        images=[path for path in listing.images if path not in ours],
+    )
+    with suppress(InputError):
+        others = find_parts(rest, choices, with_contours=True, as_atlas=True)
+        theirs = read_contours(replace(others, series=parts.series), wanted, site, ct)
+        if any(each.mask and each.author is not Author.ATLASSEG for each in theirs.structures):
+            notice = "its contours by atlasseg are passed over for its others"
+            return others, replace(theirs, notices=(notice, *theirs.notices))
+    return parts, found
 
 
 def _last_resort(listing: Listing) -> Choices:
@@ -90,6 +114,8 @@ def _last_resort(listing: Listing) -> Choices:
     images = [each for each in listing.images if not is_structures(each.parent)]
     if len(scans := [each for each in images if kind_of(each) is not Kind.CONTOURS]) == 1:
         return Choices(series=(str(scans[0]),))
+    if packed := next(filter(is_archive, listing.others), None):
+        raise InputError(f"{packed}: has other files of the case beside it. Unpack it there")
     if listing.dicom:
         choose_series(listing.dicom, Choices(), listing.folder)
     if scans:
@@ -145,4 +171,4 @@ def write_masks(
     for name, mask in masks.items():
         (folder / "structures").mkdir(exist_ok=True)
         path = folder / "structures" / f"{name}.nii.gz"
-        write_nifti(resample_mask(mask, grid), path, stamp(mask, grid) if name in automatic else "")
+        write_nifti(resample_mask(mask, grid), path, stamp(mask) if name in automatic else "")

@@ -11,8 +11,9 @@ from atlasseg.formats.dicom.files import DicomFile, read_header, read_headers
 from atlasseg.formats.dicom.series import Series, assemble
 from atlasseg.formats.image_files import image_stem, read_image, read_image_header
 from atlasseg.formats.layout.archives import is_archive
+from atlasseg.formats.layout.folders import Folder
 from atlasseg.formats.layout.parts import Listing, Parts, find_parts, listed
-from atlasseg.formats.layout.words import is_structures
+from atlasseg.formats.layout.words import case_key, is_structures, main_scans, owner_of
 from atlasseg.formats.mask_files import Wanted
 from atlasseg.formats.site import Site
 from atlasseg.formats.sources import find_case
@@ -58,11 +59,11 @@ def open_side(path: Path, choices: Choices) -> Side:
     alone = Listing(path.parent, (), (), ())
     if image_stem(path) is not None:
         read_image_header(path)
-        return Side(_subject_round(path.parent, choices), Parts(alone, masks=[path]))
+        return Side(_subject_round(path, choices), Parts(alone, masks=[path]))
     if (file := read_header(path)) and file.is_structure_set:
-        return Side(subject_of_contours(file), Parts(alone, structure_set=file))
+        return Side(_subject_of_lone(file, choices), Parts(alone, structure_set=file))
     if file and file.is_segmentation:
-        return Side(subject_of_contours(file), Parts(alone, segmentations=[file]))
+        return Side(_subject_of_lone(file, choices), Parts(alone, segmentations=[file]))
     raise InputError(f"{path}: is no mask, label map, RT Structure Set or DICOM Segmentation")
 
 
@@ -73,14 +74,31 @@ def _open_case(path: Path, choices: Choices) -> Side:
         drawn = parts.structure_set or parts.segmentations or parts.masks
         if drawn or parts.image:
             return Side(subject, parts)
-    # A case that got no contours has a result and nothing else, and misses every organ.
-    elif subject := subject_of_output(path):
-        return Side(subject, replace(parts, notices=()))
+    elif outputs := _outputs(path, parts):
+        return Side(outputs[0], replace(parts, notices=()))
     elif file := next(filter(None, [parts.structure_set, *parts.segmentations]), None):
         return Side(subject_of_contours(file), parts)
     elif parts.masks:
-        return Side(_subject_round(path, choices), parts)
+        return Side(_subject_round(parts.masks[0], choices), parts)
     raise InputError(f"{path}: holds no masks, label map, RT Structure Set or DICOM Segmentation")
+
+
+def _outputs(path: Path, parts: Parts) -> list[Subject]:
+    """A case that got no contours has a result and nothing else, and misses every organ."""
+    folders = {path, *(mask.parent.parent for mask in parts.masks if is_structures(mask.parent))}
+    if len(found := list(filter(None, map(subject_of_output, folders)))) > 1:
+        raise InputError(f"{path}: holds the output of {len(found)} cases. Give the folder of one")
+    return found
+
+
+def _subject_of_lone(file: DicomFile, choices: Choices) -> Subject:
+    """Where its identity is made up, only the CT beside it can say whose it is."""
+    if not (subject := subject_of_contours(file)).patient_id:
+        with suppress(InputError):
+            return subject_of_output(file.path.parent) or subject_of_series(
+                _series_beside(file, choices)
+            )
+    return subject
 
 
 def _subject_of_ct(parts: Parts) -> Subject | None:
@@ -89,15 +107,28 @@ def _subject_of_ct(parts: Parts) -> Subject | None:
     return Subject(ct=partial(read_image, parts.image)) if parts.image else None
 
 
-def _subject_round(folder: Path, choices: Choices) -> Subject:
-    """Masks in a `structures` folder are of the case that holds it."""
-    if not is_structures(folder := folder.absolute()):
-        return Subject()
-    if subject := subject_of_output(folder.parent):
-        return subject
-    # Masks need no CT, so one that cannot be told among others is merely not known.
-    with suppress(InputError), listed(find_case(folder.parent)) as listing:
-        return _subject_of_ct(find_parts(listing, choices, with_contours=False)) or Subject()
+def _subject_round(mask: Path, choices: Choices) -> Subject:
+    """Of a file that is given without its case. A CT that cannot be told is merely not known."""
+    folder = Folder((mask := mask.absolute()).parent)
+    with suppress(InputError):
+        if not is_structures(folder.path):
+            return _subject_beside(mask, folder)
+        if subject := subject_of_output(folder.path.parent):
+            return subject
+        with listed(find_case(folder.path.parent)) as listing:
+            return _subject_of_ct(find_parts(listing, choices, with_contours=False)) or Subject()
+    return Subject()
+
+
+def _subject_beside(mask: Path, folder: Folder) -> Subject:
+    """Only the nearest folders are looked at, since a mask may lie anywhere."""
+    above = folder if folder.is_named or folder.own.scans else Folder(folder.path.parent)
+    near = [above, *(child for child in above.children if not child.is_named)]
+    scans = main_scans([scan for each in near for scan in each.own.scans])
+    named = owner_of(mask, above.path, {case_key(scan): scan for scan in scans})
+    scan = scans[0] if len(scans) == 1 else named
+    if scan and read_image_header(mask).grid.lies_on(read_image_header(scan).grid):
+        return Subject(ct=partial(read_image, scan))
     return Subject()
 
 

@@ -31,6 +31,7 @@ from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.resample import union
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.runtime.errors import InputError
+from atlasseg.runtime.text import as_text
 
 Wanted = Callable[[str], object]
 _ROUNDING_CC = 6e-4
@@ -56,19 +57,21 @@ def read_mask_files(
     usable = [
         each for each in paths if is_structures(each.parent) or kind_of(each) is Kind.CONTOURS
     ]
-    stems = without_shared_prefix([stem_of(each) for each in usable], case_names, is_organ)
-    names = dict(zip(usable, stems, strict=True))
     own_words = {word for name in case_names for word in key_of(name)}
+    shorten = partial(without_shared_prefix, own_words=own_words, is_organ=is_organ)
+    names = dict(zip(usable, shorten([stem_of(each) for each in usable]), strict=True))
     structures: list[Structure] = []
     faults: list[InputError] = []
     for path in paths:
-        name = names.get(path) or without_shared_prefix([stem_of(path)], case_names, is_organ)[0]
+        name = names.get(path) or shorten([stem_of(path)])[0]
+        # Only the one file that is the case's label map may take the names from a table.
+        is_plain = own_words >= set(key_of(stem_of(path)))
+        if is_plain and not is_organ(name) and is_organ(path.parent.name):
+            name = as_text(path.parent.name)
         file = _File(path, name, bool(is_organ(name)), ct)
         if path not in names and not file.is_organ:
             faults += _faults(path)
             continue
-        # Only the one file that is the case's label map may take the names from a table.
-        is_plain = own_words.issuperset(key_of(stem_of(path)))
         try:
             structures += file.structures(wanted, site, is_plain=is_plain, is_lone=len(usable) == 1)
         except _UnnamedError as error:
@@ -111,7 +114,9 @@ class _File:
         image = occupied(read_layers(header, self.path)[0])
         mask = as_mask(image)
         labels = _from_tables(self.path, site) if may_be_map else []
-        if labels and (mask is None or is_plain):
+        # A lone `mask` of ones is as likely a tumour as the table's first organ.
+        is_labels = "label" in f"{self.path.parent.name} {self.path.name}".casefold()
+        if labels and (mask is None or (is_plain and is_labels)):
             return self._split(header, labels, wanted, [image])
         if mask is None:
             raise not_a_mask(image, self.path) if self.is_organ else _unnamed(image, self.path)
@@ -149,9 +154,7 @@ class _File:
             raise InputError(
                 f"{self.path}: the mask is not on the CT's grid. Resample it, or export both again"
             )
-        return Structure(
-            name, mask, author=author_by_stamp(description, mask, self.ct) or Author.OTHER
-        )
+        return Structure(name, mask, author=author_by_stamp(description, mask) or Author.OTHER)
 
 
 def _may_name_labels(path: Path) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from atlasseg.formats.layout.batches import Found, cases_in
 from atlasseg.formats.layout.folders import Folder
-from atlasseg.formats.layout.words import is_named_ct, stem_of, without_channel
+from atlasseg.formats.layout.words import case_name, is_named_ct
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.progress import SILENT, Progress
 from atlasseg.runtime.text import as_text
@@ -84,4 +84,4 @@ def _name_parts(path: Path) -> tuple[str, ...]:
         return (*folders, absolute.name or "root")
     if is_named_ct(path) and folders:
         return folders
-    return (*folders, without_channel(stem_of(path)))
+    return (*folders, case_name(path))

@@ -15,7 +15,7 @@ from atlasseg.anatomy.spelling import without_accents
 from atlasseg.formats.authorship import stamp
 from atlasseg.formats.cases import Case, read_case, write_nifti_case
 from atlasseg.formats.dicom.choice import Choices
-from atlasseg.formats.dicom.conformance import check_referable
+from atlasseg.formats.dicom.conformance import why_unreferable
 from atlasseg.formats.dicom.ct_writer import losses, write_ct
 from atlasseg.formats.dicom.rtstruct_writer import Drawn, Provenance, write_rtstruct
 from atlasseg.formats.dicom.segmentation_writer import write_segmentation
@@ -27,7 +27,6 @@ from atlasseg.formats.site import Site
 from atlasseg.formats.sources import find_case
 from atlasseg.formats.tables import write_csv
 from atlasseg.imaging.cases import Author
-from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.volumes import Mask
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output import output_folder
@@ -129,7 +128,7 @@ def _write(folder: Path, to: Form, case: Case, drawn: Sequence[Drawn], site: Sit
     if to == "slicer":
         write_nifti_case(folder, case.ct, {})
         if drawn:
-            segments = [_segment(each, case.ct.grid) for each in drawn]
+            segments = list(map(_segment, drawn))
             write_segments(folder / "structures.seg.nrrd", case.ct.grid, segments)
         return []
     series, notices = _series(folder, case)
@@ -141,23 +140,20 @@ def _write(folder: Path, to: Form, case: Case, drawn: Sequence[Drawn], site: Sit
     return notices
 
 
-def _segment(drawn: Drawn, ct: Grid) -> Segment:
-    tag = stamp(drawn.mask, ct) if drawn.automatic else ""
+def _segment(drawn: Drawn) -> Segment:
+    tag = stamp(drawn.mask) if drawn.automatic else ""
     return Segment(drawn.organ.roi_name, drawn.organ.rgb, drawn.mask, tag)
 
 
 def _series(folder: Path, case: Case) -> tuple[Series, list[str]]:
     """A DICOM CT is copied as it is, so that the contours can join its patient's plan."""
     notices = []
-    if case.series:
-        try:
-            check_referable(case.series)
-        except InputError as error:
-            notices.append(f"the CT is written anew, for an artificial patient: {error}")
-        else:
-            files = dict.fromkeys(plane.file.path for plane in case.series.planes)
-            for n, file in enumerate(files, start=1):
-                shutil.copyfile(file, folder / f"CT{n:04d}.dcm")
-            return case.series, []
+    if case.series and (fault := why_unreferable(case.series)):
+        notices.append(f"the CT {fault}, so it is written anew for an artificial patient")
+    elif case.series:
+        files = dict.fromkeys(plane.file.path for plane in case.series.planes)
+        for n, file in enumerate(files, start=1):
+            shutil.copyfile(file, folder / f"CT{n:04d}.dcm")
+        return case.series, []
     notices += losses(case.ct, case.source.path)
     return write_ct(case.ct, folder), notices

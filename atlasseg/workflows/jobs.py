@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from atlasseg.formats.cases import Case, read_case
-from atlasseg.formats.dicom.conformance import check_referable
 from atlasseg.formats.mask_files import Wanted
 from atlasseg.formats.sources import Source
 from atlasseg.imaging.scans import Prepared
@@ -34,8 +33,6 @@ class Job:
     def read(self, source: Source, wanted: Wanted | None = None) -> Case:
         case = read_case(source, self.options.choices, wanted, self.options.site)
         case.check_contourable()
-        if case.series:
-            check_referable(case.series)
         return case
 
     def is_same_case(self, earlier: Origin, later: Origin) -> bool:

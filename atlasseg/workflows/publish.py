@@ -7,6 +7,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from atlasseg import __version__
 from atlasseg.formats.cases import Case, write_masks
+from atlasseg.formats.dicom.conformance import why_unreferable
 from atlasseg.formats.dicom.rtstruct_writer import Drawn, Provenance, write_rtstruct
 from atlasseg.formats.dicom.writing import AUTOMATIC_LABEL
 from atlasseg.formats.result_files import RESULT, read_result, write_result
@@ -40,7 +41,7 @@ def identity_of(case: Case) -> Identity:
 
 def provenance(recipe_name: str, library_digest: str) -> Provenance:
     """The library goes by its digest, since its folders may be named after patients."""
-    method = f"version {__version__}, recipe {recipe_name}"
+    method = f"{__version__}, recipe {recipe_name}"
     description = (
         "Automatic multi-atlas contours, not reviewed and not from a medical device. "
         f"atlasseg {method}, library {library_digest[:12]}."
@@ -63,7 +64,10 @@ def write_case(
     masks = {each.organ.name: each.mask for each in drawn}
     write_masks(folder, case.ct.grid, masks, automatic=masks.keys())
     if case.series and drawn:
-        notices = write_rtstruct(folder / "rtstruct.dcm", case.series, drawn, made, holes)
+        if fault := why_unreferable(case.series):
+            notices = [f"only masks were written, and no RTSTRUCT, since the CT {fault}"]
+        else:
+            notices = write_rtstruct(folder / "rtstruct.dcm", case.series, drawn, made, holes)
         result = result.model_copy(update={"notices": (*result.notices, *notices)})
     report = case_report(result, case.ct, judged.organs, judged.automatic)
     (folder / "report.html").write_text(report, encoding="utf-8")

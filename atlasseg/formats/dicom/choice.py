@@ -7,7 +7,7 @@ from pathlib import Path
 
 from atlasseg.formats.dicom.files import DicomFile, lenient, text
 from atlasseg.formats.dicom.planes import Plane
-from atlasseg.formats.dicom.rtstruct import referenced_series
+from atlasseg.formats.dicom.references import referenced_series
 from atlasseg.formats.dicom.series import group_planes
 from atlasseg.formats.dicom.writing import AUTOMATIC_LABEL, MANUFACTURER
 from atlasseg.runtime.errors import InputError, reading
@@ -95,7 +95,7 @@ def choose_series(
     """
     found = group_planes(files)
     if not found:
-        kinds = ", ".join(sorted({file.text("Modality") for file in files} - {""}))
+        kinds = ", ".join(sorted({_kind(file) for file in files} - {""}))
         raise InputError(
             f"{folder}: holds no CT series{f', only {kinds}' if kinds else ''}. "
             "Export the planning CT's slices into it"
@@ -112,11 +112,14 @@ def choose_series(
     return left[0]
 
 
+def _kind(file: DicomFile) -> str:
+    return "Secondary Captures with no positions" if file.is_capture else file.text("Modality")
+
+
 def referenced_uids(file: DicomFile) -> set[str]:
     """Of the series that a structure set or a segmentation was drawn on."""
     with reading(file.path), lenient():
-        items = file.header.get("ReferencedSeriesSequence") if file.is_segmentation else None
-        return {text(item, "SeriesInstanceUID") for item in items or referenced_series(file.header)}
+        return {text(item, "SeriesInstanceUID") for item in referenced_series(file.header)}
 
 
 def _describe(planes: Sequence[Plane], folder: Path) -> str:

@@ -11,7 +11,6 @@ from pydicom import Dataset
 from atlasseg.formats.authorship import as_reviewed, author_by_stamp
 from atlasseg.formats.dicom.files import items, lenient, read_whole, text
 from atlasseg.formats.dicom.references import References, check_references, references_of
-from atlasseg.formats.dicom.references import referenced_series as referenced_series
 from atlasseg.formats.dicom.series import Series
 from atlasseg.formats.dicom.writing import MANUFACTURER
 from atlasseg.imaging.arrays import Floats
@@ -153,7 +152,7 @@ def fill_structures(
                 replace(
                     filled,
                     notices=filled.notices + mixed,
-                    author=_author(roi, filled, structure_set, series),
+                    author=_author(roi, filled, structure_set),
                     is_target=roi.kind in _TARGET_TYPES,
                 )
             )
@@ -162,14 +161,14 @@ def fill_structures(
     return as_reviewed(structures, approved=structure_set.approval == "APPROVED")
 
 
-def _author(roi: Roi, filled: Structure, structure_set: StructureSet, series: Series) -> Author:
+def _author(roi: Roi, filled: Structure, structure_set: StructureSet) -> Author:
     if filled.mask is None or not roi.generation.startswith(MANUFACTURER):
         return Author.OTHER
     if roi.algorithm in ("MANUAL", "SEMIAUTOMATIC"):
         return Author.EDITED
     # The first release left no stamp. Its contours are untouched until another program saves them.
     unstamped = Author.ATLASSEG if structure_set.manufacturer == MANUFACTURER else Author.EDITED
-    return author_by_stamp(roi.generation, filled.mask, series.stack.grid) or unstamped
+    return author_by_stamp(roi.generation, filled.mask) or unstamped
 
 
 def _absence(roi: Roi, series: Series) -> str:

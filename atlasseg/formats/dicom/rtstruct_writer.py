@@ -142,7 +142,7 @@ def generation(structure: Drawn, stack: Stack, made: Provenance) -> str:
     """The stamp and the method of an automatic contour; empty for any other."""
     if not (structure.automatic or made.algorithm):
         return ""
-    stamped = stamp(stack.on_planes(structure.mask), stack.grid)
+    stamped = stamp(stack.on_planes(structure.mask))
     return plain_text(f"{stamped} {made.algorithm}", 64).strip()
 
 

@@ -68,7 +68,7 @@ def read_segmentation(
             structures.append(Structure(segment.name, None, "it holds fractions, not a mask"))
         else:
             structure = _structure(segment.name, layers.pop(number, []), stack, series)
-            structures.append(replace(structure, author=_author(segment, structure, file, series)))
+            structures.append(replace(structure, author=_author(segment, structure)))
     return as_reviewed(structures), notices
 
 
@@ -181,12 +181,9 @@ def _volume_outside_cc(mask: Mask, series: Series) -> float:
     return outside * mask.grid.voxel_cc
 
 
-def _author(segment: _Segment, found: Structure, file: DicomFile, series: Series | None) -> Author:
+def _author(segment: _Segment, found: Structure) -> Author:
     if found.mask is None or not segment.generation.startswith(MANUFACTURER):
         return Author.OTHER
     if segment.algorithm in ("MANUAL", "SEMIAUTOMATIC"):
         return Author.EDITED
-    if series:
-        return author_by_stamp(segment.generation, found.mask, series.stack.grid) or Author.OTHER
-    # A stamp can be tested only on its CT. Ours are untouched until another program saves them.
-    return Author.ATLASSEG if file.text("Manufacturer") == MANUFACTURER else Author.EDITED
+    return author_by_stamp(segment.generation, found.mask) or Author.OTHER

@@ -10,7 +10,7 @@ import numpy as np
 from pydicom import Dataset, uid
 
 from atlasseg import __version__
-from atlasseg.formats.authorship import stamp
+from atlasseg.formats.authorship import is_same_region
 from atlasseg.formats.dicom.conformance import check_referable, inherited_faults
 from atlasseg.formats.dicom.files import DicomFile, lenient
 from atlasseg.formats.dicom.planes import Plane
@@ -222,6 +222,5 @@ def _overlap(first: Mask, second: Mask) -> bool:
 def _verify(file: DicomFile, series: Series, held: Sequence[_Held]) -> None:
     structures, _ = read_segmentation(file, series, wanted=bool)
     for found, each in zip(structures, held, strict=True):
-        expected = None if each.mask.is_empty else stamp(each.mask, series.stack.grid)
-        if (found.mask and stamp(found.mask, series.stack.grid)) != expected:
+        if not (is_same_region(found.mask, each.mask) if found.mask else each.mask.is_empty):
             raise AtlassegError(f"{found.name} did not read back from the segmentation as drawn")

@@ -63,7 +63,9 @@ def itk_header(path: Path) -> Header:
     dtype = SimpleITK.GetArrayViewFromImage(SimpleITK.Image([1] * 3, reader.GetPixelID())).dtype
     storage = _storage(fields, dtype, data, end if data == path else 0)
     read = partial(_voxels, reader, storage, (*shape, layers))
-    return Header(checked_grid(shape, affine, path), layers, storage, read, labels)
+    return Header(
+        checked_grid(shape, affine, path), layers, storage, read, labels, fields.get("descrip", "")
+    )
 
 
 def data_file(path: Path) -> Path | None:

@@ -4,6 +4,7 @@ import shutil
 import tempfile
 import weakref
 import zipfile
+import zlib
 from pathlib import Path
 
 from atlasseg.formats.image_files import image_stem
@@ -20,11 +21,17 @@ def is_archive(path: Path) -> bool:
     return path.suffix.lower() == ".zip" and not path.is_dir()
 
 
-def may_hold_case(path: Path) -> bool:
-    """False only for a sound archive of other things. A damaged one must fail as a case."""
+def may_be_case(path: Path) -> bool:
+    """False for an archive of other things, or one that lies unpacked beside itself.
+
+    A damaged one must fail as a case.
+    """
     try:
         with reading(path), _opened(path) as archive:
             members = [member for member in archive.infolist() if not member.is_dir()]
+            places = path.parent, path.with_suffix("")
+            if any(all(_is_copy(m, place / m.filename) for m in members[:1]) for place in places):
+                return False
             if any(image_stem(Path(member.filename)) for member in members):
                 return True
             tried = members[:: len(members) // _FILES_TRIED + 1]
@@ -35,7 +42,16 @@ def may_hold_case(path: Path) -> bool:
 
 def _opened(path: Path) -> zipfile.ZipFile:
     check_is_file(path)
-    return zipfile.ZipFile(path)
+    archive = zipfile.ZipFile(path)
+    # Older Windows programs write their own separator.
+    for member in archive.infolist():
+        member.filename = member.filename.replace("\\", "/")
+    return archive
+
+
+def _is_copy(member: zipfile.ZipInfo, file: Path) -> bool:
+    is_alike = file.is_file() and file.stat().st_size == member.file_size
+    return is_alike and zlib.crc32(file.read_bytes()) == member.CRC
 
 
 def _is_dicom(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bool:
@@ -59,7 +75,7 @@ class Unpacked:
             weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
             self.archive, self.folder = path, Path(scratch, path.name)
             self.folder.mkdir()
-            archive.extractall(self.folder)
+            archive.extractall(self.folder, members)
 
     def in_users_words(self, error: InputError) -> InputError:
         """The error with the archive's path in place of the private folder's."""

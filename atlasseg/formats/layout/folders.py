@@ -8,8 +8,8 @@ from pathlib import Path
 from atlasseg.formats.dicom.files import is_document, is_hidden, read_header
 from atlasseg.formats.image_files import image_stem
 from atlasseg.formats.images.kinds import Kind, kind_of
-from atlasseg.formats.layout.archives import is_archive, may_hold_case
-from atlasseg.formats.layout.words import is_named_ct, is_structures
+from atlasseg.formats.layout.archives import is_archive, may_be_case
+from atlasseg.formats.layout.words import is_named_ct, is_structures, key_of
 from atlasseg.runtime.errors import InputError, reading
 from atlasseg.runtime.paths import leads_back, real_path
 
@@ -75,9 +75,14 @@ class Folder:
         above = self.above | {real_path(self.path)}
         return [Folder(each, above) for each in self._folders if each not in self.loops]
 
+    @property
+    def is_named(self) -> bool:
+        """Whether its name could be a case's, as `images` or `masks` could not."""
+        return bool(key_of(self.path.absolute().name))
+
     @cached_property
     def is_plain_case(self) -> bool:
-        """Whether it has `ct` and `structures`, which no other file can change."""
+        """Whether it has `ct` and `structures`, as the cases that we write have."""
         return any(map(is_named_ct, self.files)) and any(map(is_structures, self._folders))
 
     @cached_property
@@ -91,7 +96,7 @@ class Folder:
         contents = Contents(
             scans=[each for each in images if kinds[each] is Kind.CT],
             masks=[each for each in images if kinds[each] is Kind.CONTOURS],
-            archives=[each for each in self.files if _is_packed_case(each)],
+            archives=[each for each in self.files if is_archive(each) and may_be_case(each)],
             has_damage=self._entries is None,
         )
         _add_dicom(contents, [each for each in self.files if each not in kinds])
@@ -116,11 +121,6 @@ class Folder:
         yield from self.files
         for child in self.children:
             yield from child.all_files()
-
-
-def _is_packed_case(path: Path) -> bool:
-    """An archive that has been unpacked beside itself is no second case."""
-    return is_archive(path) and not path.with_suffix("").is_dir() and may_hold_case(path)
 
 
 def _add_dicom(contents: Contents, paths: Sequence[Path]) -> None:

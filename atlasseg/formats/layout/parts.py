@@ -20,7 +20,14 @@ from atlasseg.formats.image_files import SUFFIXES, image_stem, read_image_header
 from atlasseg.formats.images.kinds import Kind, kind_of
 from atlasseg.formats.layout.archives import Unpacked, is_archive
 from atlasseg.formats.layout.unread import passed_over, without_data_files
-from atlasseg.formats.layout.words import is_named_ct, is_structures, main_scans
+from atlasseg.formats.layout.words import (
+    case_key,
+    is_named_ct,
+    is_prediction,
+    is_structures,
+    main_scans,
+    names_another,
+)
 from atlasseg.formats.sources import Source, find_cases
 from atlasseg.runtime.errors import InputError
 
@@ -94,7 +101,10 @@ def find_parts(
     """
     image = _ct_image(listing, choices)
     has_series = image is None and any(file.is_ct for file in listing.dicom)
-    masks = [each for each in listing.images if each != image and _may_be_mask(each)]
+    foreign = _of_another_case(listing, image)
+    masks = [e for e in listing.images if e != image and e not in foreign and _may_be_mask(e)]
+    if as_atlas:
+        masks = [each for each in masks if not is_prediction(each, listing.folder)]
     structure_set, segmentations, chosen = None, list[DicomFile](), list[Path]()
     if with_contours:
         structure_set, segmentations, chosen = _contours(
@@ -105,11 +115,30 @@ def find_parts(
         drawn_on = next(filter(None, [structure_set, *segmentations]), None)
         planes = choose_series(listing.dicom, choices, listing.folder, drawn_on, as_atlas=as_atlas)
         series = assemble(planes)
-    used = {image, *chosen, *(file.path for file in (structure_set, *segmentations) if file)}
+    used = {
+        image,
+        *chosen,
+        *foreign,
+        *(file.path for file in (structure_set, *segmentations) if file),
+    }
     if not with_contours:
         used |= {*masks, *(file.path for file in listing.dicom if _is_contours(file))}
-    notices = tuple(_unread(listing, used, series, image))
+    notices = (
+        *passed_over(list(filter(_is_surely_mask, foreign)), "it is named for another case"),
+        *_unread(listing, used, series, image),
+    )
     return Parts(listing, series, image, structure_set, segmentations, chosen, notices)
+
+
+def _of_another_case(listing: Listing, image: Path | None) -> list[Path]:
+    """The images that are, or lie in a folder that is, named for another patient."""
+    own = [listing.folder, *([image, image.parent] if image else [])]
+    keys = [case_key(each.absolute()) for each in own]
+    return [
+        each
+        for each in listing.images
+        if each != image and (names_another(each, keys) or names_another(each.parent, keys))
+    ]
 
 
 def _may_be_mask(path: Path) -> bool:
@@ -126,7 +155,9 @@ def _ct_image(listing: Listing, choices: Choices) -> Path | None:
         return _only(named, listing)
     called_ct = [each for each in images if is_named_ct(each)]
     if any(file.is_ct for file in listing.dicom):
-        is_plain = called_ct and len(images) < len(listing.images)
+        is_plain = len(images) < len(listing.images) and listing.folder in {
+            e.parent for e in called_ct
+        }
         series = group_planes(listing.dicom) if choices.series else []
         if not is_plain or any(names_series(c, each) for c in choices.series for each in series):
             return None

@@ -14,9 +14,16 @@ def passed_over(paths: Sequence[Path], why: str) -> list[str]:
     """A notice, if there are any paths."""
     if not paths:
         return []
-    names = ", ".join(f"{path.parent.name}/{path.name}" for path in paths[:_MAX_NAMED])
-    more = f" and {len(paths) - _MAX_NAMED} more" if len(paths) > _MAX_NAMED else ""
-    return [as_text(f"passed over, as {why}: {names}{more}")]
+    by_folder: dict[Path, list[str]] = {}
+    for path in paths:
+        by_folder.setdefault(path.parent, []).append(f"{path.parent.name}/{path.name}")
+    return [as_text(f"passed over, as {why}: {', '.join(map(_some, by_folder.values()))}")]
+
+
+def _some(names: Sequence[str]) -> str:
+    """One series' slices must not crowd out the other folders."""
+    more = f" and {len(names) - _MAX_NAMED} more beside them" if len(names) > _MAX_NAMED else ""
+    return ", ".join(names[:_MAX_NAMED]) + more
 
 
 def without_data_files(paths: Sequence[Path], beside: Iterable[Path]) -> list[Path]:

@@ -12,16 +12,18 @@ _T = TypeVar("_T")
 
 # These say what a file is, and nothing of whose it is.
 _FOR_SCANS = frozenset({
-    "ct", "data", "image", "images", "imagestr", "imagests", "img", "nifti", "nii", "nrrd", "raw",
-    "scan", "scans", "vol", "volume",
+    "ct", "data", "dcm", "dicom", "image", "images", "imagestr", "imagests", "img", "nifti", "nii",
+    "nrrd", "raw", "scan", "scans", "vol", "volume",
 })  # fmt: skip
-FOR_CONTOURS = frozenset({
+_FOR_CONTOURS = frozenset({
     "annotation", "contours", "gt", "label", "labelmap", "labels", "labelstr", "labelsts", "mask",
-    "masks", "oar", "oars", "organs", "seg", "segmentation", "segmentations", "segs", "structures",
+    "masks", "oar", "oars", "organs", "roi", "rois", "seg", "segmentation", "segmentations", "segs",
+    "structures",
 })  # fmt: skip
 _FOR_CONTRAST = frozenset(["ce", "cect", "contrast", "enhanced", "iv", "km"])
 # nnU-Net ends a scan's name with its channel.
 _CHANNEL = re.compile(r"(.*\d.*)_000(\d)")
+_PREDICTED = re.compile(r"(?i)predict|infer")
 
 
 def stem_of(path: Path) -> str:
@@ -29,9 +31,17 @@ def stem_of(path: Path) -> str:
     return image_stem(path) or (path.stem if path.suffix.lower() == ".zip" else path.name)
 
 
-def without_channel(stem: str) -> str:
-    """`hn_001_0000` is the case `hn_001`."""
-    return found[1] if (found := _CHANNEL.fullmatch(stem)) and found[2] == "0" else stem
+def case_name(path: Path) -> str:
+    """Of a scan's file or a case's folder. `imagesTr/hn_001_0000` is the case `hn_001`."""
+    name, channel = _with_channel(path)
+    return stem_of(path) if channel else name
+
+
+def _with_channel(path: Path) -> tuple[str, int]:
+    found = _CHANNEL.fullmatch(stem_of(path))
+    if found and path.absolute().parent.name.casefold().startswith("images"):
+        return found[1], int(found[2])
+    return stem_of(path), 0
 
 
 def words_of(name: str) -> list[str]:
@@ -41,12 +51,12 @@ def words_of(name: str) -> list[str]:
 
 def key_of(name: str) -> Key:
     """The words that tell one case from another. `image` and `label` have none."""
-    return tuple(word for word in words_of(name) if word not in _FOR_SCANS | FOR_CONTOURS)
+    return tuple(word for word in words_of(name) if word not in _FOR_SCANS | _FOR_CONTOURS)
 
 
 def case_key(path: Path) -> Key:
     """Of a scan's file or a case's folder."""
-    return key_of(without_channel(stem_of(path)))
+    return key_of(case_name(path))
 
 
 def is_named_ct(path: Path) -> bool:
@@ -60,11 +70,41 @@ def is_structures(folder: Path) -> bool:
 
 
 def owner_of(file: Path, top: Path, cases: Mapping[Key, _T]) -> _T | None:
-    """The case whose name the file's begins with, or that a folder below `top` is named for."""
-    own = key_of(stem_of(file))
-    keys = [own[:n] for n in range(len(own), 0, -1)]
-    keys += (key_of(name) for name in reversed(file.relative_to(top).parts[:-1]))
+    """The case whose name begins or ends the file's, or that a folder below `top` is named for.
+
+    A network's predictions are nobody's contours.
+    """
+    if is_prediction(file, top):
+        return None
+    own, folders = key_of(stem_of(file)), file.relative_to(top).parts[:-1]
+    keys = [own[:n] for n in range(len(own), 0, -1) if not names_another(file, [own[:n]])]
+    # A bare number at the end is as likely a structure's as a case's.
+    keys += (own[n:] for n in range(1, len(own) - 1))
+    keys += map(key_of, reversed(folders))
     return next((cases[key] for key in keys if key and key in cases), None)
+
+
+def is_prediction(file: Path, top: Path) -> bool:
+    """Whether a folder between `top` and the file is named as a network's output."""
+    return top in file.parents and any(map(_PREDICTED.search, file.relative_to(top).parts[:-1]))
+
+
+def names_another(name: Path, case_keys: Sequence[Key]) -> bool:
+    """Whether a file or folder is named as the case is, but for a number: `pt_02` or `pt_01_2`."""
+    own = key_of(_with_channel(name)[0])
+    alike = [key for key in case_keys if _is_numbered(key) and _form(own[: len(key)]) == _form(key)]
+    return bool(alike) and not any(
+        own[: len(key)] == key and _form(own[len(key) :][:1]) != ("#",) for key in alike
+    )
+
+
+def _form(key: Key) -> Key:
+    return tuple("#" if word.isdecimal() else word for word in key)
+
+
+def _is_numbered(key: Key) -> bool:
+    """A bare number does not count, since `1_Brainstem` may be a numbered structure."""
+    return len(key) > 1 and "#" in _form(key)
 
 
 def main_scans(scans: Sequence[Path]) -> list[Path]:
@@ -77,5 +117,6 @@ def _main_keys(scan: Path) -> Iterable[Key]:
     key = case_key(scan)
     if _FOR_CONTRAST & set(key):
         yield tuple(word for word in key if word not in _FOR_CONTRAST)
-    if (found := _CHANNEL.fullmatch(stem_of(scan))) and found[2] != "0":
-        yield key_of(found[1])
+    name, channel = _with_channel(scan)
+    if channel:
+        yield key_of(name)
