@@ -7,6 +7,7 @@ half A, and measures on half B. It measures `segment`'s own flags both ways roun
 import argparse
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,7 @@ from atlasseg.quality.verdicts import Contoured
 
 ORGANS = standard_dictionary()
 MAX_FLAGGED = 0.25
-SHIFT_MM, OVERRUN_MM = 10, 15
+SHIFT_MM, OVERRUNS_MM = 10, (15, 20)
 
 
 def planted(
@@ -54,13 +55,13 @@ def planted(
         moved = Mask(Grid(grid.shape, shift @ grid.affine), mask.voxels)
         yield f"shifted {SHIFT_MM} mm {way}", resample_mask(moved, grid)
     # Each end's last slice is copied on. A tube may rightly go down as far as it likes.
-    extra = round(OVERRUN_MM / grid.spacing_mm[2])
     ends = {"top": (used[-1], 1)} | ({} if ORGANS[organ].tube else {"bottom": (used[0], -1)})
-    for end, (last, step) in ends.items():
+    for (end, (last, step)), length_mm in product(ends.items(), OVERRUNS_MM):
+        extra = round(length_mm / grid.spacing_mm[2])
         if 0 <= last + step * extra < len(k):
             voxels = mask.voxels.copy()
             voxels[..., last + step * np.arange(1, extra + 1)] = mask.voxels[..., last, None]
-            yield f"{end} runs on {OVERRUN_MM} mm", Mask(grid, voxels)
+            yield f"{end} runs on {length_mm} mm", Mask(grid, voxels)
     if organ.startswith(("Parotid", "Brainstem")):
         yield "upper third missing", Mask(grid, mask.voxels & (k < used[round(2 * len(used) / 3)]))
     if len(used) > 6:

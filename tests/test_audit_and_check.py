@@ -199,6 +199,11 @@ def test_only_a_tubes_bottom_may_run_on(organ, step, reasons):
     assert reasons_against(organ, run_on) == reasons
 
 
+def test_a_larynx_may_have_its_epiglottis():
+    larynx, parotid = (limit_for(standard_dictionary()[n], {}) for n in ("Larynx", "Parotid_L"))
+    assert parotid.extra_top_mm < 18 < larynx.extra_top_mm
+
+
 def test_limits_that_say_nothing_of_height_leave_it_to_the_built_in_ones():
     stored = {"mismatch": 0.9, "axial_shift_mm": 7, "missed_top_share": 1, "missed_bottom_share": 1}
     own = Limits.model_validate({"pipelines": {"fast": {"Parotid_L": stored}}}).pipelines["fast"]

@@ -17,22 +17,24 @@ MIN_CASES = 10
 # A limit is this many robust standard deviations above the median, which a few bad contours in the
 # library cannot move, and is never tighter than the floor.
 _SPREADS = 3.0
-_FLOOR = Differences(0.35, 4.0, 0.1, 0.15, 3.5, 10.5, 10.5)
-_CEILING = Differences(0.9, 7.0, 0.3, 0.5, 6.0, 13.0, 13.0)
+_FLOOR = Differences(0.35, 4.0, 0.1, 0.15, 3.5, 13.0, 13.0)
+_CEILING = Differences(0.9, 7.0, 0.3, 0.5, 7.0, 14.0, 14.0)
 # Where a tube stops is a matter of choice, until little of it is left.
 _TUBE_BOTTOM_SHARE = 0.6
+# Clinicians draw the larynx with or without the epiglottis.
+_LARYNX_TOP_MM = 20.0
 
 # Fitted on half of OpenKBP. Other organs, most of them small, get the last.
 _BUILT_IN = {
-    "Brainstem": Differences(0.35, 4.0, 0.121, 0.15, 3.5, 10.5, 10.5),
-    "SpinalCord": Differences(0.35, 4.0, 0.1, 0.5, 3.5, 10.5, 10.5),
-    "Bone_Mandible": Differences(0.35, 4.0, 0.1, 0.15, 3.5, 10.5, 10.5),
-    "Esophagus": Differences(0.715, 7.0, 0.179, 0.499, 5.5, 10.5, 10.5),
-    "Parotid_L": Differences(0.444, 6.593, 0.1, 0.15, 3.5, 10.5, 10.5),
-    "Parotid_R": Differences(0.477, 6.426, 0.1, 0.15, 3.5, 10.5, 10.5),
-    "Larynx": Differences(0.458, 4.0, 0.3, 0.223, 6.0, 10.5, 10.5),
+    "Brainstem": Differences(0.35, 4.0, 0.121, 0.15, 3.673, 13.0, 13.0),
+    "SpinalCord": Differences(0.35, 4.0, 0.1, 0.5, 3.5, 13.0, 13.0),
+    "Bone_Mandible": Differences(0.35, 4.0, 0.1, 0.15, 3.5, 13.0, 13.0),
+    "Esophagus": Differences(0.713, 7.0, 0.191, 0.5, 7.0, 14.0, 13.0),
+    "Parotid_L": Differences(0.443, 6.543, 0.1, 0.15, 3.5, 13.0, 14.0),
+    "Parotid_R": Differences(0.467, 6.06, 0.1, 0.15, 3.5, 14.0, 13.0),
+    "Larynx": Differences(0.469, 4.0, 0.3, 0.222, 7.0, 13.0, 13.0),
 }
-_ANY_ORGAN = Differences(0.7, 6.0, 0.3, 0.4, 5.0, 10.5, 10.5)
+_ANY_ORGAN = Differences(0.7, 6.0, 0.3, 0.4, 5.0, 13.0, 13.0)
 
 
 class Limits(BaseModel):
@@ -55,6 +57,8 @@ def limit_for(organ: Organ, own: dict[str, Differences]) -> Differences:
         extra_top_mm=limit.extra_top_mm or built_in.extra_top_mm,
         extra_bottom_mm=limit.extra_bottom_mm or built_in.extra_bottom_mm,
     )
+    if organ.name == "Larynx":
+        limit = replace(limit, extra_top_mm=max(limit.extra_top_mm, _LARYNX_TOP_MM))
     return replace(limit, missed_bottom_share=_TUBE_BOTTOM_SHARE) if organ.tube else limit
 
 
