@@ -137,7 +137,7 @@ def revalidated(validated, tmp_path_factory):
         "Parotid_R": masks["Parotid_L"],
         "Spinal Cord": masks["SpinalCord"],
         "Larynx": Mask(grid, np.zeros(grid.shape, bool)),
-        "Oesofagus": masks["SpinalCord"],
+        "Esopagus": masks["SpinalCord"],
         "Structure7": masks["Lens_L"],
     }
     write_masks(atlases / "atlas_3", grid, spoilt)
@@ -163,7 +163,7 @@ def test_a_changed_library_leaves_the_earlier_record_whole(revalidated):
         "atlas_3: 'Parotid_R' is left out: it is named right but lies on the other side",
         "atlas_3: 'SpinalCord' is left out: 'Spinal Cord' is also SpinalCord",
         "atlas_3: 'Larynx' is left out: it is empty",
-        "atlas_3: 'Oesofagus' is left out: not a known organ; if it is Esophagus",
+        "atlas_3: 'Esopagus' is left out: not a known organ; if it is Esophagus",
         "'Structure7' is left out: not a known organ (1)",
         "Not asked for: Bone_Mandible (1)",
     ],

@@ -9,10 +9,12 @@ from pathlib import Path
 import atlasseg
 
 _SOURCE = (".py", ".toml", ".html", ".js")
-# Those that decode, compute or write. The others only schedule, lock and talk to the terminal.
+# Those that decode, compute or write a result. The others schedule, lock, encrypt, print, or read
+# what people typed.
 _LIBRARIES = (
-    "contourpy", "jinja2", "llvmlite", "matplotlib", "nibabel", "numba", "numpy", "pillow",
-    "pydantic", "pydicom", "python-gdcm", "scikit-image", "scipy", "shapely", "simpleitk",
+    "contourpy", "highdicom", "jinja2", "llvmlite", "matplotlib", "nibabel", "numba", "numpy",
+    "pillow", "pydantic", "pydantic-core", "pydicom", "python-gdcm", "scikit-image", "scipy",
+    "shapely", "simpleitk",
 )  # fmt: skip
 
 
