@@ -114,6 +114,10 @@ def test_check_passes_true_contours_and_says_what_it_could_not_check(checked):
     assert result["organs"]["Eye_L"]["volume_cc"] == pytest.approx(
         phantom(100).masks["Eye_L"].volume_cc, abs=1e-3
     )
+    row = next(row for row in rows_of(checked / "summary.csv") if row["case"] == "good")
+    assert (
+        float(row["dice_with_automatic"]) == result["organs"][row["organ"]]["dice_with_automatic"]
+    )
     assert "'Larynx' is Larynx, and was not checked" in result["notices"]
     assert "no contour of a known organ" in rows_of(checked / "summary.csv")[0]["reasons"]
 

@@ -70,7 +70,7 @@ def head_neck(archive, atlases, tmp_path_factory):
 
 
 def test_the_benchmark(benchmark, openkbp):
-    assert mean_dice((benchmark / n, true_masks(openkbp / n)) for n in BENCHMARK_TARGETS) >= 0.81
+    assert mean_dice((benchmark / n, true_masks(openkbp / n)) for n in BENCHMARK_TARGETS) >= 0.84
     for name in BENCHMARK_TARGETS:
         result = result_of(benchmark / name)
         assert all(organ["folded_share"] == 0 for organ in result["organs"].values())

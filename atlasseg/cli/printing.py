@@ -41,14 +41,20 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 def print_result(result: CaseResult) -> None:
     identity = f" (patient {result.patient_id}, {result.study_date})" * bool(result.series_uid)
     say(f"\n{result.case}{identity}" + f": FAILED: {result.error}" * result.failed)
-    if result.organs:
-        print_table(
-            ("Organ", "Status", "cm³", "Atlases", "Reasons"),
-            (
-                (name, o.status, f"{o.volume_cc:.2f}", str(o.atlas_count), "; ".join(o.reasons))
-                for name, o in result.organs.items()
-            ),
-        )
+    rows = [
+        {
+            "Organ": name,
+            "Status": organ.status,
+            "cm³": f"{organ.volume_cc:.2f}",
+            "Dice": "" if organ.dice_with_automatic is None else f"{organ.dice_with_automatic:.2f}",
+            "Atlases": str(organ.atlas_count),
+            "Reasons": "; ".join(organ.reasons),
+        }
+        for name, organ in result.organs.items()
+    ]
+    if rows:
+        columns = [column for column in rows[0] if column != "Dice" or result.command == "check"]
+        print_table(columns, ([row[column] for column in columns] for row in rows))
     for notice in result.notices:
         say(f"Note: {notice}")
 

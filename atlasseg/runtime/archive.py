@@ -8,12 +8,10 @@ from itertools import count
 from pathlib import Path
 
 from atlasseg.runtime.errors import AtlassegError
-from atlasseg.runtime.output import OutputFolder
+from atlasseg.runtime.output import COMMAND_FILE, OutputFolder
 
 _EARLIER = "earlier"
 _DISCARDED = ".atlasseg-discarded"
-# It keeps other commands from writing their own report.html over a record that was put aside.
-_OWNER = ".atlasseg-command"
 
 
 def earlier_records(output: OutputFolder) -> list[Path]:
@@ -33,7 +31,8 @@ def copy_aside(output: OutputFolder, names: Collection[str]) -> Path:
         dated = (f"{written:%Y-%m-%d}_{n}" for n in count(1))
         name = next(name for name in dated if not (shelf.path / name).exists())
         with shelf.folder(name) as copy:
-            for file in *files, Path(_OWNER):
+            # The last keeps other commands from writing their own report over the record.
+            for file in *files, Path(COMMAND_FILE):
                 (copy / file).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(output.path / file, copy / file)
         return shelf.path / name

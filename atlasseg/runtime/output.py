@@ -20,7 +20,7 @@ from atlasseg.runtime.log import LOG, logged_in
 from atlasseg.runtime.paths import real_path
 
 _MANIFEST = ".atlasseg-files.json"
-_COMMAND = ".atlasseg-command"
+COMMAND_FILE = ".atlasseg-command"
 _REPLACED = ".replaced"
 _STAGING = ".atlasseg-staging-"
 _log = logging.getLogger(__name__)
@@ -166,8 +166,8 @@ def output_folder(
 
 
 def _unclaim_if_unused(folder: Path, *, keep_log: bool) -> None:
-    if all(entry.name in (*LOCKS, _COMMAND, LOG) for entry in folder.glob("*")):
-        (folder / _COMMAND).unlink(missing_ok=True)
+    if all(entry.name in (*LOCKS, COMMAND_FILE, LOG) for entry in folder.glob("*")):
+        (folder / COMMAND_FILE).unlink(missing_ok=True)
         if not keep_log:
             (folder / LOG).unlink(missing_ok=True)
 
@@ -211,10 +211,10 @@ def is_intact(folder: Path) -> bool:
 
 def _claim(folder: Path, command: str) -> None:
     with reading(folder, "Choose another --out"):
-        if not (folder / _COMMAND).exists() or not (
-            owner := (folder / _COMMAND).read_text("ascii")
+        if not (folder / COMMAND_FILE).exists() or not (
+            owner := (folder / COMMAND_FILE).read_text("ascii")
         ):
-            (folder / _COMMAND).write_text(command, "ascii")
+            (folder / COMMAND_FILE).write_text(command, "ascii")
         elif owner != command:
             raise InputError(
                 f"{folder}: holds the output of `atlasseg {owner}`. Choose another --out"

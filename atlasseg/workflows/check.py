@@ -14,9 +14,10 @@ from atlasseg.imaging.cases import volume_digest
 from atlasseg.imaging.resample import with_unions
 from atlasseg.imaging.scans import Prepared
 from atlasseg.metrics.differences import Differences
+from atlasseg.quality.coverage import beyond_the_data
 from atlasseg.quality.limits import limit_for
 from atlasseg.quality.second_opinion import second_opinion
-from atlasseg.quality.verdicts import Contoured, failed
+from atlasseg.quality.verdicts import Contoured, failed, with_findings
 from atlasseg.results import CaseResult, Command, Origin
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.progress import SILENT, Progress
@@ -83,7 +84,8 @@ class _Check(Job):
         for ours in outcome.organs:
             if drawn := masks.get(ours.organ.name):
                 limit = limit_for(ours.organ, self.limits)
-                organs.append(second_opinion(drawn, ours, outcome.organs, limit, target.body))
+                opinion = second_opinion(drawn, ours, outcome.organs, limit, target.body)
+                organs.append(with_findings(opinion, list(beyond_the_data(drawn, target))))
             elif rivals := self._rivals(ours.organ, case, namings):
                 organs.append(failed(ours.organ, f"{rivals[0].name!r}: {rivals[0].note}"))
             else:

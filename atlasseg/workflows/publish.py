@@ -24,7 +24,7 @@ _FAILURES = ".atlasseg-failures.json"
 _RESULTS = TypeAdapter(list[CaseResult])
 _COLUMNS = (
     "case", "organ", "status", "volume_cc", "atlas_count", "reasons", "slices_z_mm", "patient_id",
-    "study_date", "series_uid", "pipeline",
+    "study_date", "series_uid", "pipeline", "dice_with_automatic",
 )  # fmt: skip
 
 
@@ -127,7 +127,7 @@ def _rows(result: CaseResult) -> list[dict[str, object]]:
     whole_case = [common | {"status": "failed", "reasons": result.error}] * result.failed
     return whole_case + [
         common
-        | organ.model_dump(include={"status", "volume_cc", "atlas_count"})
+        | organ.model_dump(include={"status", "volume_cc", "atlas_count", "dice_with_automatic"})
         | {"organ": name, "reasons": "; ".join(organ.reasons), "slices_z_mm": _slices(organ)}
         for name, organ in result.organs.items()
     ]
