@@ -151,7 +151,7 @@ def still_voter(mask, scan=None):
     scan = scan or mask.grid
     lattice = lattice_over(scan, np.full(3, 10.0))
     still = Deformation(IDENTITY, lattice, np.zeros((3, *lattice.shape), np.float32))
-    return Voter(mask.trimmed(), Prepared(scan, mask, None, None, None), still)
+    return Voter(mask.trimmed(), Prepared(scan, mask, *[None] * 5), still)
 
 
 def test_an_atlas_abstains_beyond_its_scan():

@@ -109,7 +109,9 @@ def test_the_same_scan_feet_first_prone_shuffled_and_compressed(
 ):
     stored = reordered(read(archive("head-neck"), contours=False).ct, (0, 1, 2), [1, 2])
     names = [f"IM{n}" for n in np.random.default_rng(0).permutation(stored.grid.shape[2])]
-    for path in write_image(tmp_path / "prone", stored, names, PatientPosition="FFP"):
+    original = read(archive("head-neck"), contours=False).series.file
+    tags = {key: original.text(key) for key in ("PatientID", "FrameOfReferenceUID")}
+    for path in write_image(tmp_path / "prone", stored, names, PatientPosition="FFP", **tags):
         compress(path, uid.JPEGLosslessSV1)
     run("segment", tmp_path / "prone", "--atlases", atlases, "--out", tmp_path / "out")
     (tmp_path / "out" / "prone" / "rtstruct.dcm").rename(tmp_path / "prone" / "rtstruct.dcm")

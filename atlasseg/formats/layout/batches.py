@@ -89,7 +89,8 @@ def _are_copies(holders: Sequence[Folder], folder: Folder) -> bool:
     is_lone_scan = len(holders) == 1 and not holders[0].whole.masks
     if is_lone_scan and (has_series or (_is_one_export(folder) and not folder.own.studies)):
         return True
-    return not any(each.is_named for each in holders)
+    is_case = (h.is_named or h.whole.masks or any(map(is_named_ct, h.whole.scans)) for h in holders)
+    return not any(is_case)
 
 
 def _share_contours(holders: Sequence[Folder], folder: Folder) -> bool:
