@@ -144,6 +144,14 @@ def test_the_body_of_a_real_patient_is_the_clinics(archive):
     assert dice(skin_outline(case.ct), theirs) > 0.995
 
 
+def test_the_body_has_the_tip_of_a_nose_before_large_sinuses(data):
+    ct = read(data / "pddca" / "0522c0002", contours=False).ct.upright()
+    front = ct.grid.to_world(np.argwhere(ct.voxels > 0))
+    tip_mm = front[front[:, 1] < front[:, 1].min() + 5]
+    body = resample_mask(skin_outline(ct), ct.grid).voxels
+    assert body[tuple(np.round(ct.grid.to_index(tip_mm)).astype(int).T)].all()
+
+
 def test_real_patients_that_are_damaged_in_the_same_ways(openkbp, tmp_path):
     case = read(openkbp / "pt_059")
     [parotid] = (each.mask for each in case.structures if each.name == "Parotid_L")

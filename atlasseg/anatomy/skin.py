@@ -11,8 +11,8 @@ from atlasseg.imaging.volumes import Image, Mask
 # Plates and pads are thinner than the first, and a mask or a couch's shell than the second.
 _CORE_MM = 15.0
 _SHEET_MM = 4.0
-# How far the nose and ears can stand out from the core.
-_THIN_PARTS_MM = 40.0
+# How far the nose can stand out from the core, which ends behind the sinuses.
+_THIN_PARTS_MM = 80.0
 # What the patient lies on is this near to the back, where the patient has no thin part.
 _BACK_MM = 60.0
 _ALWAYS = 0.95
