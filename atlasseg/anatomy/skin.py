@@ -19,8 +19,8 @@ _ALWAYS = 0.95
 
 
 def skin_outline(ct: Image) -> Mask:
-    """Everything within the skin, airways included, upright and trimmed."""
-    whole = ct.upright()
+    """Everything within the skin, airways included, reoriented and trimmed."""
+    whole = ct.reoriented()
     near = whole.cropped(whole.grid.window_round(find_body(whole).grid.corners_mm, _THIN_PARTS_MM))
     spacing_mm, tissue = near.grid.spacing_mm, np.ascontiguousarray(near.voxels > TISSUE_HU)
     tissue &= ~_couch(tissue, spacing_mm)[..., None]
@@ -30,6 +30,9 @@ def skin_outline(ct: Image) -> Mask:
     thin_parts = _opened(tissue, _SHEET_MM, spacing_mm)
     thin_parts[:, back:] = False
     body = _grown(core, thin_parts, _THIN_PARTS_MM, spacing_mm)
+    # On the slice through the nostrils, the nose's tip hangs only from the slice above.
+    body = ndimage.binary_dilation(body, np.ones((1, 1, 3), bool), mask=thin_parts)
+    body = _grown(body, thin_parts, _CORE_MM, spacing_mm)
     # This gives back the rim that the openings took.
     body = _grown(body, tissue, _SHEET_MM / 2, spacing_mm)
     return Mask(near.grid, _filled(_filled(_filled(body, 2), 1), 2)).trimmed()
