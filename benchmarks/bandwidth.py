@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from common import ATLASES, TARGETS
 
-from atlasseg.formats.image_files import read_image
-from atlasseg.formats.recipes import read_recipe
-from atlasseg.registration.deformable import Objective
+from atlasseg.formats.images.files import read_image
+from atlasseg.formats.text.recipes import read_recipe
+from atlasseg.registration.deformable.free_form import Objective
 from atlasseg.registration.prepare import prepare
 from atlasseg.registration.register import register
 

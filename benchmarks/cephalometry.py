@@ -13,8 +13,8 @@ from common import linked
 from PIL import Image, ImageEnhance
 from timing import timed
 
+from atlasseg.ceph.files.point_files import read_points
 from atlasseg.ceph.model import read_model
-from atlasseg.ceph.point_files import read_points
 from atlasseg.ceph.radiographs import Radiograph, Scale, read_radiograph
 from atlasseg.ceph.tracing import trace
 

@@ -22,9 +22,9 @@ def call(*words: object) -> None:
 
 
 def atlasseg(target: Path, atlas: Path, work: Path, recipe: str = "default") -> tuple[float, Warp]:
-    from atlasseg.formats.image_files import read_image, read_mask
+    from atlasseg.formats.images.files import read_image, read_mask
     from atlasseg.formats.images.nifti import write_nifti
-    from atlasseg.formats.recipes import read_recipe
+    from atlasseg.formats.text.recipes import read_recipe
     from atlasseg.imaging.resample import resample
     from atlasseg.registration.prepare import prepare
     from atlasseg.registration.register import register
@@ -38,7 +38,7 @@ def atlasseg(target: Path, atlas: Path, work: Path, recipe: str = "default") -> 
 
     def warp(mask: Path, out: Path) -> None:
         soft = read_mask(mask).softened()
-        write_nifti(resample(soft, images[0].upright().grid, found.deformation), out)
+        write_nifti(resample(soft, images[0].reoriented().grid, found.deformation), out)
 
     return seconds, warp
 

@@ -15,17 +15,17 @@ from common import halves
 
 from atlasseg.anatomy.body import find_body, scanned_part
 from atlasseg.anatomy.organs import standard_dictionary
+from atlasseg.contouring.verdicts.findings import distances_mm
+from atlasseg.contouring.verdicts.judge import Contoured
+from atlasseg.contouring.verdicts.limits import fit, limit_for
+from atlasseg.contouring.verdicts.second_opinion import second_opinion
 from atlasseg.formats.cases import read_own_masks
-from atlasseg.formats.image_files import read_image, read_mask
+from atlasseg.formats.images.files import read_image, read_mask
 from atlasseg.imaging.grid import Grid, translation
 from atlasseg.imaging.resample import resample_mask
 from atlasseg.imaging.volumes import Mask
 from atlasseg.metrics.differences import Differences, differences
-from atlasseg.quality.findings import distances_mm
-from atlasseg.quality.limits import fit, limit_for
-from atlasseg.quality.second_opinion import second_opinion
-from atlasseg.quality.validation import CaseScores, Scored
-from atlasseg.quality.verdicts import Contoured
+from atlasseg.validation.scores import CaseScores, Scored
 
 ORGANS = standard_dictionary()
 MAX_FLAGGED = 0.25

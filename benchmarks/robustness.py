@@ -7,7 +7,7 @@ import numpy as np
 from common import halves, linked, masks_in, organ_dice, organ_means, panel
 
 from atlasseg.formats.cases import write_nifti_case
-from atlasseg.formats.image_files import read_image
+from atlasseg.formats.images.files import read_image
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.resample import resample_mask, sample, within
 from atlasseg.imaging.transforms import IDENTITY

@@ -13,7 +13,7 @@ from registration import measure
 from timing import Run, timed
 
 from atlasseg.formats.cases import write_nifti_case
-from atlasseg.formats.image_files import read_image
+from atlasseg.formats.images.files import read_image
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.resample import rescale
 from atlasseg.imaging.volumes import Image

@@ -142,7 +142,7 @@ def slicer(root, case, ct, masks, end):
 
 
 def dicom_with_masks(root, case, ct, masks, end):
-    write_image(root / case / "DICOM", ct.upright(), PatientID=case)
+    write_image(root / case / "DICOM", ct.reoriented(), PatientID=case)
     write_each(masks, root / case / "rois", "{}" + end)
 
 

@@ -12,7 +12,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from atlasseg.anatomy.phantom import make_phantom
-from atlasseg.formats.image_files import read_mask
+from atlasseg.formats.images.files import read_mask
 from atlasseg.imaging.grid import Grid, translation
 from atlasseg.imaging.resample import resample_mask, warp
 from atlasseg.imaging.transforms import Affine

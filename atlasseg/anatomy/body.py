@@ -17,15 +17,15 @@ _THIN_PARTS_MM = 25.0
 
 
 def scanned_part(ct: Image) -> Image:
-    """The CT upright, without the blank slices that pad some scans: they are unknown, not air."""
-    upright = ct.upright()
-    used = bounding_window(upright.voxels > TISSUE_HU)[2]
-    width, depth, _ = upright.grid.shape
-    return upright.cropped((slice(0, width), slice(0, depth), used))
+    """The reoriented CT without the blank slices that pad some scans, which are not air."""
+    reoriented = ct.reoriented()
+    used = bounding_window(reoriented.voxels > TISSUE_HU)[2]
+    width, depth, _ = reoriented.grid.shape
+    return reoriented.cropped((slice(0, width), slice(0, depth), used))
 
 
 def find_body(ct: Image) -> Mask:
-    """The patient in an upright CT, cavities included, on voxels of about 5 mm."""
+    """The patient in a reoriented CT, cavities included, on voxels of about 5 mm."""
     steps = np.maximum(np.round(_BODY_VOXEL_MM / ct.grid.spacing_mm), 1).astype(int)
     coarse = ct.cropped(
         tuple(slice(0, size, step) for size, step in zip(ct.grid.shape, steps, strict=True))

@@ -20,7 +20,7 @@ _FLATTEST_SKIN_MM = 150.0
 
 
 def cut_surface_mm(ct: Image) -> Floats:
-    """The voxels, as points, in which the field of view's edge cuts an upright CT's patient."""
+    """The voxels, as points, in which the field of view's edge cuts a reoriented CT's patient."""
     tissue, spacing_mm = ct.voxels > TISSUE_HU, ct.grid.spacing_mm
     shadow = tissue.any(axis=2)
     if not shadow.any():

@@ -10,7 +10,7 @@ _BAND_MM = 10.0
 
 
 def side_of(region: Mask, body: Mask) -> Side | None:
-    """None for a region on the midline. `body` is upright, as `find_body` gives it."""
+    """None for a region on the midline. `body` is reoriented, as `find_body` gives it."""
     centre_mm = region.centre_mm()
     # The middle of the rows through the region follows a head that is turned or tilted.
     _, *band = body.grid.window_round(centre_mm[None], _BAND_MM)

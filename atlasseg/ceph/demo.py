@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
+from atlasseg.ceph.clinical.synthetic import PIXEL_MM, write_synthetic
+from atlasseg.ceph.files.point_files import read_points
 from atlasseg.ceph.locating import locate
-from atlasseg.ceph.point_files import read_points
 from atlasseg.ceph.results import Tracing
-from atlasseg.ceph.synthetic import PIXEL_MM, write_synthetic
 from atlasseg.ceph.training import train
-from atlasseg.runtime.cluster import Compute
+from atlasseg.runtime.cluster.tasks import Compute
 from atlasseg.runtime.errors import AtlassegError
-from atlasseg.runtime.output import output_folder
+from atlasseg.runtime.output.folder import output_folder
 from atlasseg.runtime.progress import SILENT, Progress
 
 _SEEDS = {"training": range(1, 13), "patient": [100]}

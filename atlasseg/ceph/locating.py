@@ -10,11 +10,12 @@ from typing import TypeAlias
 import numpy as np
 from pydantic import ValidationError
 
-from atlasseg.ceph import tables
-from atlasseg.ceph.layout import why_not_standard
+from atlasseg.ceph.clinical.layout import why_not_standard
+from atlasseg.ceph.engine.search import DOUBTFUL
+from atlasseg.ceph.files import tables
+from atlasseg.ceph.files.picture import draw_tracing
+from atlasseg.ceph.files.point_files import write_points
 from atlasseg.ceph.model import Model, read_model
-from atlasseg.ceph.picture import draw_tracing
-from atlasseg.ceph.point_files import write_points
 from atlasseg.ceph.radiographs import (
     Radiograph,
     find_radiographs,
@@ -22,11 +23,10 @@ from atlasseg.ceph.radiographs import (
     stated_scale,
 )
 from atlasseg.ceph.results import Tracing
-from atlasseg.ceph.search import DOUBTFUL
 from atlasseg.ceph.tracing import trace
-from atlasseg.runtime.cluster import Compute, Pending, start_cluster
+from atlasseg.runtime.cluster.tasks import Compute, Pending, start_cluster
 from atlasseg.runtime.errors import InputError
-from atlasseg.runtime.output import OutputFolder, output_folder
+from atlasseg.runtime.output.folder import OutputFolder, output_folder
 from atlasseg.runtime.progress import SILENT, Progress
 from atlasseg.runtime.text import as_text
 

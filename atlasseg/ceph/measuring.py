@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from atlasseg.ceph import tables
-from atlasseg.ceph.layout import why_not_standard
-from atlasseg.ceph.measurements import MEASURES, Measurement, measure_all
-from atlasseg.ceph.point_files import namesakes, read_points
-from atlasseg.ceph.pose import Points
+from atlasseg.ceph.clinical.layout import why_not_standard
+from atlasseg.ceph.clinical.measurements import MEASURES, Measurement, measure_all
+from atlasseg.ceph.engine.pose import Points
+from atlasseg.ceph.files import tables
+from atlasseg.ceph.files.point_files import namesakes, read_points
 from atlasseg.ceph.radiographs import find_radiographs, read_radiograph, stated_scale
 from atlasseg.runtime.errors import InputError
-from atlasseg.runtime.output import output_folder
+from atlasseg.runtime.output.folder import output_folder
 from atlasseg.runtime.progress import SILENT, Progress
 
 

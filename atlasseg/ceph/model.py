@@ -11,8 +11,8 @@ import numpy as np
 from pydantic import Field
 
 from atlasseg import __version__
-from atlasseg.ceph.forest import Forest
-from atlasseg.ceph.shape import ShapeModel
+from atlasseg.ceph.engine.forest import Forest
+from atlasseg.ceph.engine.shape import ShapeModel
 from atlasseg.imaging.arrays import Array
 from atlasseg.runtime.errors import InputError, reading
 from atlasseg.runtime.settings import Settings

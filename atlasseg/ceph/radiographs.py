@@ -12,8 +12,8 @@ from PIL import ExifTags, Image, ImageOps
 from pydicom import Dataset
 from pydicom.pixels.processing import apply_modality_lut
 
-from atlasseg.ceph.pose import Points
-from atlasseg.ceph.pyramid import Pyramid
+from atlasseg.ceph.engine.pose import Points
+from atlasseg.ceph.engine.pyramid import Pyramid
 from atlasseg.formats.dicom.files import (
     decoded,
     is_document,

@@ -6,9 +6,9 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from atlasseg import __version__
-from atlasseg.ceph.measurements import Measurement
-from atlasseg.ceph.pose import Points, as_points
-from atlasseg.results import Status
+from atlasseg.ceph.clinical.measurements import Measurement
+from atlasseg.ceph.engine.pose import Points, as_points
+from atlasseg.contouring.results import Status
 
 
 class _Record(BaseModel):

@@ -5,12 +5,12 @@ from itertools import compress
 
 import numpy as np
 
-from atlasseg.ceph.layout import LANDMARKS, landmark_names
-from atlasseg.ceph.measurements import measure_all
+from atlasseg.ceph.clinical.layout import LANDMARKS, landmark_names
+from atlasseg.ceph.clinical.measurements import measure_all
+from atlasseg.ceph.engine.search import DOUBTFUL, search
 from atlasseg.ceph.model import Model
 from atlasseg.ceph.radiographs import Radiograph
 from atlasseg.ceph.results import Landmark, Tracing
-from atlasseg.ceph.search import DOUBTFUL, search
 from atlasseg.imaging.arrays import Bools
 
 NOT_A_SKULL = "it is not a lateral cephalogram like the model's own: upright, with bone bright"

@@ -6,17 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from atlasseg.ceph.layout import NOT_UPRIGHT, why_not_standard
-from atlasseg.ceph.learning import Example, learn
+from atlasseg.ceph.clinical.layout import NOT_UPRIGHT, why_not_standard
+from atlasseg.ceph.engine.learning import Example, learn
+from atlasseg.ceph.engine.pose import Points
+from atlasseg.ceph.engine.shape import ShapeModel, pose_of, span
+from atlasseg.ceph.engine.stages import PLAN, Plan, Stage
+from atlasseg.ceph.files.point_files import matched, read_points
 from atlasseg.ceph.model import Header, Model, Search, is_model, write_model
-from atlasseg.ceph.point_files import matched, read_points
-from atlasseg.ceph.pose import Points
 from atlasseg.ceph.radiographs import Scale, find_radiographs, read_radiograph, stated_scale
-from atlasseg.ceph.shape import ShapeModel, pose_of, span
-from atlasseg.ceph.stages import PLAN, Plan, Stage
-from atlasseg.runtime.cluster import Cluster, Compute, Pending, start_cluster
+from atlasseg.runtime.cluster.tasks import Cluster, Compute, Pending, start_cluster
 from atlasseg.runtime.errors import InputError
-from atlasseg.runtime.output import output_file
+from atlasseg.runtime.output.folder import output_file
 from atlasseg.runtime.progress import SILENT, Progress
 
 MIN_IMAGES = 3

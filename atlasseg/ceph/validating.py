@@ -8,20 +8,20 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
+from atlasseg.ceph.engine.pose import Points, as_pairs, as_points
+from atlasseg.ceph.engine.search import Fit, search
+from atlasseg.ceph.engine.shape import span
+from atlasseg.ceph.engine.stages import PLAN, Plan
+from atlasseg.ceph.files.point_files import matched, read_points
+from atlasseg.ceph.files.report import OUTPUTS, Outcome, Validation, summarised, write_report
 from atlasseg.ceph.model import Model
-from atlasseg.ceph.point_files import matched, read_points
-from atlasseg.ceph.pose import Points, as_pairs, as_points
 from atlasseg.ceph.radiographs import Radiograph, read_radiograph, stated_scale
-from atlasseg.ceph.report import OUTPUTS, Outcome, Validation, summarised, write_report
-from atlasseg.ceph.search import Fit, search
-from atlasseg.ceph.shape import span
-from atlasseg.ceph.stages import PLAN, Plan
 from atlasseg.ceph.training import MIN_IMAGES, Case, load, paired, trained
 from atlasseg.imaging.cases import joint_digest
-from atlasseg.runtime.archive import copy_aside, is_copy, move_aside
-from atlasseg.runtime.cluster import Cluster, Compute, start_cluster
+from atlasseg.runtime.cluster.tasks import Cluster, Compute, start_cluster
 from atlasseg.runtime.errors import InputError
-from atlasseg.runtime.output import OutputFolder, is_intact, output_folder
+from atlasseg.runtime.output.archive import copy_aside, is_copy, move_aside
+from atlasseg.runtime.output.folder import OutputFolder, is_intact, output_folder
 from atlasseg.runtime.progress import SILENT, Progress
 from atlasseg.runtime.version import software
 

@@ -21,7 +21,7 @@ from atlasseg.cli.terminal import (
     shown_progress,
     warn,
 )
-from atlasseg.results import CaseResult
+from atlasseg.contouring.results import CaseResult
 from atlasseg.runtime.errors import InputError, explained
 
 app = typer.Typer(
@@ -56,7 +56,7 @@ def demo(
 ) -> None:
     """Run the whole job on synthetic patients, offline."""
     from atlasseg.metrics.scores import SURFACE_TOLERANCE_MM
-    from atlasseg.runtime.cluster import Compute
+    from atlasseg.runtime.cluster.tasks import Compute
     from atlasseg.workflows.demo import run_demo
 
     with shown_progress() as progress:
@@ -160,7 +160,7 @@ def score(
     verbose: options.Verbose = False,
 ) -> None:
     """Compare two sets of contours. An organ that AUTO lacks scores Dice 0."""
-    from atlasseg.formats.site import read_site
+    from atlasseg.formats.text.site import read_site
     from atlasseg.workflows.score import compare
 
     choices = options.choices(series, structure_set)
@@ -187,8 +187,8 @@ def validate(
     verbose: options.Verbose = False,
 ) -> None:
     """Contour each patient of a library from the others, and report the scores."""
-    from atlasseg.formats.recipes import read_recipe
-    from atlasseg.workflows.validate import validate
+    from atlasseg.formats.text.recipes import read_recipe
+    from atlasseg.validation.validate import validate
 
     chosen = options.gathered("default", organ, site, series, structure_set, workers, scheduler)
     recipes = [read_recipe(name) for name in pipeline or ()]
@@ -217,7 +217,7 @@ def convert(
     verbose: options.Verbose = False,
 ) -> None:
     """Write a case, image and contours, as NIfTI, an RTSTRUCT, a DICOM SEG or a .seg.nrrd."""
-    from atlasseg.formats.site import read_site
+    from atlasseg.formats.text.site import read_site
     from atlasseg.workflows.convert import convert
 
     choices = options.choices(series, structure_set)

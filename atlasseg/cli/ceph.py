@@ -11,7 +11,7 @@ from atlasseg.cli.printing import print_table
 from atlasseg.cli.terminal import SOME_CASE_FAILED, say, shown_progress, warn
 
 if TYPE_CHECKING:
-    from atlasseg.ceph.measurements import Measurement
+    from atlasseg.ceph.clinical.measurements import Measurement
     from atlasseg.ceph.results import Tracing
 
 app = typer.Typer(
@@ -32,7 +32,7 @@ def demo(
 ) -> None:
     """Train on synthetic radiographs and trace another, offline."""
     from atlasseg.ceph.demo import run_demo
-    from atlasseg.runtime.cluster import Compute
+    from atlasseg.runtime.cluster.tasks import Compute
 
     with shown_progress() as progress:
         done = run_demo(out, Compute(workers), progress)
@@ -56,7 +56,7 @@ def train(
 ) -> None:
     """Train a landmark model on traced radiographs."""
     from atlasseg.ceph.training import train
-    from atlasseg.runtime.cluster import Compute
+    from atlasseg.runtime.cluster.tasks import Compute
 
     with shown_progress() as progress:
         model = train(images, points, out, seed, pixel_mm, Compute(workers, scheduler), progress)
@@ -75,7 +75,7 @@ def locate(
 ) -> None:
     """Find the landmarks, measure, and draw the tracing."""
     from atlasseg.ceph.locating import locate
-    from atlasseg.runtime.cluster import Compute
+    from atlasseg.runtime.cluster.tasks import Compute
 
     compute = Compute(workers, scheduler)
     with shown_progress() as progress:
@@ -140,7 +140,7 @@ def validate(
 ) -> None:
     """Cross-validate, and report the errors and the classes."""
     from atlasseg.ceph.validating import validate
-    from atlasseg.runtime.cluster import Compute
+    from atlasseg.runtime.cluster.tasks import Compute
 
     compute = Compute(workers, scheduler)
     with shown_progress() as progress:
@@ -165,7 +165,7 @@ def _print_tracing(found: "Tracing") -> None:
 
 
 def _print_measurements(measurements: Sequence["Measurement"]) -> None:
-    from atlasseg.ceph.measurements import MEASURES
+    from atlasseg.ceph.clinical.measurements import MEASURES
 
     rows = [
         (

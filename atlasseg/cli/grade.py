@@ -29,8 +29,8 @@ def prepare(
     verbose: options.Verbose = False,
 ) -> None:
     """Make coded structure sets, a grading page and the key."""
-    from atlasseg.formats.site import read_site
-    from atlasseg.workflows.grade_prepare import GRADERS, KEY, prepare_study
+    from atlasseg.formats.text.site import read_site
+    from atlasseg.grading.prepare import GRADERS, KEY, prepare_study
 
     choices = options.choices(series, structure_set)
     with shown_progress() as progress:
@@ -50,7 +50,7 @@ def analyse(
     verbose: options.Verbose = False,
 ) -> None:
     """Report the grades, and the time saved."""
-    from atlasseg.workflows.grade_analyse import analyse_study
+    from atlasseg.grading.analyse import analyse_study
 
     analysis = analyse_study(sheets, key, out)
     print_table(

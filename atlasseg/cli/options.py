@@ -67,9 +67,9 @@ def gathered(
     workers: Workers,
     scheduler: Scheduler,
 ) -> "Options":
-    from atlasseg.formats.recipes import read_recipe
-    from atlasseg.formats.site import read_site
-    from atlasseg.runtime.cluster import Compute
+    from atlasseg.formats.text.recipes import read_recipe
+    from atlasseg.formats.text.site import read_site
+    from atlasseg.runtime.cluster.tasks import Compute
     from atlasseg.workflows.options import Options
 
     chosen, compute = choices(series, structure_sets), Compute(workers, scheduler)

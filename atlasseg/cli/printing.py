@@ -10,11 +10,11 @@ from rich import box
 from rich.table import Table
 
 from atlasseg.cli.terminal import console, printable, say, warn
-from atlasseg.results import CaseResult
+from atlasseg.contouring.results import CaseResult
 
 if TYPE_CHECKING:
-    from atlasseg.quality.library_rules import Flaw
-    from atlasseg.quality.validation import CaseScores
+    from atlasseg.contouring.atlases.rules import Flaw
+    from atlasseg.validation.scores import CaseScores
     from atlasseg.workflows.audit import Audit
     from atlasseg.workflows.convert import Converted
     from atlasseg.workflows.score import Comparison
@@ -85,7 +85,7 @@ def print_scores(comparison: "Comparison", tolerance_mm: float) -> None:
 
 
 def print_validation(results: Sequence["CaseScores"]) -> None:
-    from atlasseg.quality.summaries import summaries, tabulated
+    from atlasseg.validation.summaries import summaries, tabulated
 
     rows = (
         (

@@ -40,7 +40,7 @@ def is_same_region(first: Mask, second: Mask) -> bool:
 
 
 def _shape_and_place(mask: Mask) -> tuple[str, list[int]]:
-    mask = mask.trimmed().upright()
+    mask = mask.trimmed().reoriented()
     content = repr(mask.grid.shape).encode() + np.packbits(mask.voxels).tobytes()
     place = [round(10 * mm) for mm in mask.grid.corners_mm[0].tolist()]
     return hashlib.sha256(content).hexdigest()[:8], place

@@ -9,10 +9,14 @@ import numpy as np
 
 from atlasseg.formats.authorship import stamp
 from atlasseg.formats.dicom.choice import Choices, choose_series
-from atlasseg.formats.dicom.rtstruct import check_belongs, fill_structures, read_structure_set
-from atlasseg.formats.dicom.segmentation import read_segmentation
-from atlasseg.formats.dicom.series import Series, read_ct
-from atlasseg.formats.image_files import read_image
+from atlasseg.formats.dicom.contours.rtstruct import (
+    check_belongs,
+    fill_structures,
+    read_structure_set,
+)
+from atlasseg.formats.dicom.contours.segmentation import read_segmentation
+from atlasseg.formats.dicom.ct.series import Series, read_ct
+from atlasseg.formats.images.files import read_image
 from atlasseg.formats.images.kinds import Kind, kind_of
 from atlasseg.formats.images.nifti import write_nifti
 from atlasseg.formats.layout.archives import Unpacked, is_archive
@@ -20,12 +24,12 @@ from atlasseg.formats.layout.parts import Listing, Parts, find_parts, listed
 from atlasseg.formats.layout.words import is_structures, stem_of
 from atlasseg.formats.limits import check_contourable
 from atlasseg.formats.mask_files import Wanted, read_mask_files
-from atlasseg.formats.site import Site
 from atlasseg.formats.sources import Source
+from atlasseg.formats.text.site import Site
 from atlasseg.imaging.cases import Author, Structure
 from atlasseg.imaging.grid import Grid
+from atlasseg.imaging.planes.stack import Stack
 from atlasseg.imaging.resample import resample_mask
-from atlasseg.imaging.stack import Stack
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.text import as_text

@@ -7,15 +7,14 @@ from pathlib import Path
 
 from atlasseg.formats.cases import Contours, read_contours
 from atlasseg.formats.dicom.choice import Choices, choose_series
+from atlasseg.formats.dicom.ct.series import Series, assemble
 from atlasseg.formats.dicom.files import DicomFile, read_header, read_headers
-from atlasseg.formats.dicom.series import Series, assemble
-from atlasseg.formats.image_files import image_stem, read_image, read_image_header
+from atlasseg.formats.images.files import image_stem, read_image, read_image_header
 from atlasseg.formats.layout.archives import is_archive
 from atlasseg.formats.layout.folders import Folder
 from atlasseg.formats.layout.parts import Listing, Parts, find_parts, listed
 from atlasseg.formats.layout.words import case_key, is_structures, main_scans, owner_of
 from atlasseg.formats.mask_files import Wanted
-from atlasseg.formats.site import Site
 from atlasseg.formats.sources import find_case
 from atlasseg.formats.subjects import (
     Subject,
@@ -23,6 +22,7 @@ from atlasseg.formats.subjects import (
     subject_of_output,
     subject_of_series,
 )
+from atlasseg.formats.text.site import Site
 from atlasseg.imaging.grid import Grid
 from atlasseg.runtime.errors import InputError
 

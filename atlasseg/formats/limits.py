@@ -62,7 +62,7 @@ def check_contourable(ct: Image, widest_gap_mm: float, source: object) -> None:
             f"{source}: covers only {extent_mm:.3g} mm, and contouring needs "
             f"{MIN_CONTOURING_EXTENT_MM:g} mm or more. Export the whole series"
         )
-    tissue = np.count_nonzero(ct.upright().voxels[::3, ::3] > -400, axis=(0, 1))
+    tissue = np.count_nonzero(ct.reoriented().voxels[::3, ::3] > -400, axis=(0, 1))
     body = np.flatnonzero(tissue > tissue.max() / 10)
     if body.size and (blank := int((tissue[body[0] : body[-1]] == 0).sum())):
         raise InputError(f"{source}: {blank} slices within the patient are blank. Export it again")

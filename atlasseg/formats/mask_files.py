@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from atlasseg.anatomy.naming import names_target, organ_named
 from atlasseg.formats.authorship import as_reviewed, author_by_stamp
-from atlasseg.formats.image_files import (
+from atlasseg.formats.images.files import (
     WHOLE_NUMBER,
     as_mask,
     not_a_mask,
@@ -25,7 +25,7 @@ from atlasseg.formats.images.label_names import DESCRIPTION, dataset_labels
 from atlasseg.formats.layout.prefixes import without_shared_prefix
 from atlasseg.formats.layout.words import is_structures, key_of, stem_of
 from atlasseg.formats.result_files import read_result
-from atlasseg.formats.site import Site
+from atlasseg.formats.text.site import Site
 from atlasseg.imaging.cases import Author, Structure
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.resample import union

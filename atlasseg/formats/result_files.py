@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from atlasseg.results import CaseResult, Origin
+from atlasseg.contouring.results import CaseResult, Origin
 
 _Record = TypeVar("_Record", bound=Origin)
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from atlasseg.formats.dicom.choice import referenced_uids
+from atlasseg.formats.dicom.ct.series import Series, read_ct
 from atlasseg.formats.dicom.files import DicomFile, lenient, read_header, text
-from atlasseg.formats.dicom.series import Series, read_ct
 from atlasseg.formats.dicom.writing import ARTIFICIAL
 from atlasseg.formats.result_files import read_origin
 from atlasseg.imaging.volumes import Image

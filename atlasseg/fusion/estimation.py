@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from atlasseg.fusion.ballot import ABSTAIN, FULL, Panel
+from atlasseg.fusion.labels import ABSTAIN, FULL, RankedLabels
 from atlasseg.imaging.arrays import Floats
 
 _FIRST_TRUST = 0.95
@@ -30,7 +30,7 @@ class Estimate:
     converged: bool
 
 
-def estimate(panel: Panel, prior: Callable[[Floats | None], Floats | float]) -> Estimate:
+def estimate(panel: RankedLabels, prior: Callable[[Floats | None], Floats | float]) -> Estimate:
     """The odds of organ at each voxel. `prior` gives log odds from the last pass's chances."""
     count = int(panel.atlases.max()) + 1
     # One index into a table of (atlas, mark) serves both steps.

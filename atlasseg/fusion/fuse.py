@@ -1,4 +1,4 @@
-"""Turns a ballot into the support for an organ at each voxel. A tie is organ."""
+"""Turns a labels into the support for an organ at each voxel. A tie is organ."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,9 +7,16 @@ import numpy as np
 from scipy import ndimage
 from scipy.special import expit, logit
 
-from atlasseg.fusion.ballot import ABSTAIN, FULL, Ballot, Panel, ranked_panel, whole_panel
 from atlasseg.fusion.estimation import estimate
 from atlasseg.fusion.grey_values import grey_log_odds, tilted
+from atlasseg.fusion.labels import (
+    ABSTAIN,
+    FULL,
+    PropagatedLabels,
+    RankedLabels,
+    all_labels,
+    top_ranked,
+)
 from atlasseg.fusion.settings import Staple, Steps, Vote
 from atlasseg.imaging.arrays import Bools, Floats
 from atlasseg.imaging.volumes import Image
@@ -32,39 +39,41 @@ class Fusion:
     converged: bool = True
 
 
-def fuse(ballot: Ballot, settings: Vote | Staple | Steps, hu: Image | None = None) -> Fusion:
+def fuse(
+    labels: PropagatedLabels, settings: Vote | Staple | Steps, hu: Image | None = None
+) -> Fusion:
     """`hu` is the target, whose grey values count if the settings give them a `contrast`."""
-    vote = Image(ballot.grid, ballot.mean_share())
+    vote = Image(labels.grid, labels.mean_share())
     split = (vote.voxels > 0) & (vote.voxels < 1)
     if isinstance(settings, Vote) or not split.any():
         return Fusion(vote, vote)
-    panel = _panel(ballot, split, settings)
+    panel = _panel(labels, split, settings)
     support = vote.voxels.copy()
     support[split] = panel.mean_share()
     # Where the panel is of one mind, that settles it, and the voxel says nothing of its members.
     disputed = (support > 0) & (support < 1)
     if not disputed.any():
-        return Fusion(Image(ballot.grid, support), vote)
+        return Fusion(Image(labels.grid, support), vote)
     result = estimate(panel.at(disputed[split]), _prior(vote.voxels, support, disputed, settings))
     if settings.cut == "half":
         support[disputed] = expit(result.log_odds)
-        return Fusion(Image(ballot.grid, support), vote, result.converged)
-    share = Image(ballot.grid, support.copy())
+        return Fusion(Image(labels.grid, support), vote, result.converged)
+    share = Image(labels.grid, support.copy())
     # Odds multiply over the seats. Their mean keeps a slope across the edge to cut anywhere on.
     support[disputed] = expit(2 * result.log_odds / len(panel.marks))
-    shape, scatter_mm = Image(ballot.grid, support), _scatter_mm(ballot, vote)
+    shape, scatter_mm = Image(labels.grid, support), _scatter_mm(labels, vote)
     if settings.contrast and hu:
         evidence = settings.contrast * grey_log_odds(hu, share)
         shape = tilted(_smoothed(shape, _PRIOR_BLUR * scatter_mm), evidence)
-    voxels = share.voxels.sum(dtype=float) * _median_over_mean(ballot, share.voxels)
+    voxels = share.voxels.sum(dtype=float) * _median_over_mean(labels, share.voxels)
     return Fusion(_with_volume(_smoothed(shape, scatter_mm), voxels), vote, result.converged)
 
 
-def _panel(ballot: Ballot, voxels: Bools, settings: Staple | Steps) -> Panel:
+def _panel(labels: PropagatedLabels, voxels: Bools, settings: Staple | Steps) -> RankedLabels:
     if isinstance(settings, Steps):
-        panel = ranked_panel(ballot, voxels, settings.top, settings.weighting)
+        panel = top_ranked(labels, voxels, settings.top, settings.weighting)
     else:
-        panel = whole_panel(ballot, voxels)
+        panel = all_labels(labels, voxels)
     return panel if settings.soft_labels else panel.hardened()
 
 
@@ -82,23 +91,23 @@ def _prior(
     return log_odds
 
 
-def _median_over_mean(ballot: Ballot, share: Floats) -> float:
+def _median_over_mean(labels: PropagatedLabels, share: Floats) -> float:
     """Of the atlases' volumes. A few generous contours swell a vote, but not the median."""
     volumes = [
-        np.where(each == ABSTAIN, share * FULL, each).sum(dtype=float) for each in ballot.marks
+        np.where(each == ABSTAIN, share * FULL, each).sum(dtype=float) for each in labels.marks
     ]
     return float(np.median(volumes) / np.mean(volumes))
 
 
-def _scatter_mm(ballot: Ballot, vote: Image) -> float:
+def _scatter_mm(labels: PropagatedLabels, vote: Image) -> float:
     """How far the atlases' edges lie from their mean edge. Finer detail than that is chance."""
     mean = vote.voxels * FULL
     apart = sum(
-        np.abs(each - mean).sum(where=each != ABSTAIN, dtype=float) for each in ballot.marks
+        np.abs(each - mean).sum(where=each != ABSTAIN, dtype=float) for each in labels.marks
     )
-    turnout = ballot.turnout()
-    slopes = np.gradient(np.pad(mean, 1, "edge"), *ballot.grid.spacing_mm)
-    edge = (np.linalg.norm(slopes, axis=0)[1:-1, 1:-1, 1:-1] * turnout).sum()
+    atlas_counts = labels.atlas_counts()
+    slopes = np.gradient(np.pad(mean, 1, "edge"), *labels.grid.spacing_mm)
+    edge = (np.linalg.norm(slopes, axis=0)[1:-1, 1:-1, 1:-1] * atlas_counts).sum()
     return min(float(apart / max(edge, 1e-6)), _MAX_SMOOTHING_MM)
 
 

@@ -1,12 +1,12 @@
 """Organs that run down the neck, whose contours stop wherever each clinician chose.
 
-All grids here are upright, so slice 0 is the lowest.
+All grids here are reoriented, so slice 0 is the lowest.
 """
 
 import numpy as np
 from scipy import ndimage
 
-from atlasseg.fusion.ballot import ABSTAIN, FULL, Ballot
+from atlasseg.fusion.labels import ABSTAIN, FULL, PropagatedLabels
 from atlasseg.imaging.arrays import Bools, Floats, Ints
 from atlasseg.imaging.grid import Window
 from atlasseg.imaging.resample import resample_mask
@@ -19,12 +19,12 @@ _MIN_AREA_SHARE = 0.3
 _TAPER_MM = 10.0
 
 
-def down_to_reach(ballot: Ballot, reach: float) -> Ballot:
-    """The ballot down to where the longest `reach` of the atlases end."""
-    drawn = np.array([((m >= FULL // 2) & (m != ABSTAIN)).any(axis=(0, 1)) for m in ballot.marks])
+def down_to_reach(labels: PropagatedLabels, reach: float) -> PropagatedLabels:
+    """The labels down to where the longest `reach` of the atlases end."""
+    drawn = np.array([((m >= FULL // 2) & (m != ABSTAIN)).any(axis=(0, 1)) for m in labels.marks])
     ends = np.sort(drawn[drawn.any(axis=1)].argmax(axis=1))
     return (
-        ballot.from_slice(int(ends[int(np.ceil(reach * len(ends))) - 1])) if len(ends) else ballot
+        labels.from_slice(int(ends[int(np.ceil(reach * len(ends))) - 1])) if len(ends) else labels
     )
 
 

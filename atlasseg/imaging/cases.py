@@ -41,7 +41,7 @@ class Fingerprint:
 
     @classmethod
     def of(cls, ct: Image) -> "Fingerprint":
-        voxels, digests = ct.upright().voxels, set()
+        voxels, digests = ct.reoriented().voxels, set()
         for k in range(voxels.shape[2]):
             plane = voxels[..., k : k + 1]
             if (tissue := plane > AIR_HU / 2).any():

@@ -143,7 +143,7 @@ class Grid:
             raise ValueError("the two grids' axes must be parallel")
         return [matrix[a, 3] + steps[a] * np.arange(other.shape[a]) for a in range(3)]
 
-    def upright_order(self) -> tuple[int, ...]:
+    def lps_order(self) -> tuple[int, ...]:
         """Our axes that run most nearly to the left, to posterior and to superior."""
         cosines = np.abs(self.affine[:3, :3]) / self.spacing_mm
         return max(permutations(range(3)), key=lambda order: cosines[range(3), order].sum())

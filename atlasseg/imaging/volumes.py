@@ -26,9 +26,9 @@ class Volume:
         """A copy of the window, so that the whole can be freed."""
         return type(self)(self.grid.cropped(window), self.voxels[window].copy())
 
-    def upright(self) -> Self:
+    def reoriented(self) -> Self:
         """The same voxels, reordered so that the axes run left, posterior and superior."""
-        order = self.grid.upright_order()
+        order = self.grid.lps_order()
         voxels, affine = self.voxels.transpose(order), self.grid.affine[:, [*order, 3]]
         for axis in range(3):
             if affine[axis, axis] < 0:

@@ -52,7 +52,7 @@ def differences(drawn: Mask, ours: Mask, *, tube: bool) -> Differences:
 
 
 def rise_mm(first: Mask, second: Mask) -> float:
-    """On one upright grid: the least that the second must rise to overlap the first best.
+    """On one reoriented grid: the least that the second must rise to overlap the first best.
 
     Clinicians end an organ at different levels. That moves its centre, but not where it fits.
     """
@@ -90,7 +90,7 @@ def _shift_mm(drawn: Mask, ours: Mask, tube: bool) -> float:
 
 
 def slice_shifts_mm(first: Mask, second: Mask) -> Floats:
-    """On one upright grid: from the second's centre to the first's on each slice that both have."""
+    """From the second's centre to the first's, on each slice of one grid that both have."""
     shifts = (_centres(first) - _centres(second)) * first.grid.spacing_mm[:2]
     return np.asarray(shifts * (_used(first) & _used(second))[:, None])
 

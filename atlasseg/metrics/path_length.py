@@ -3,12 +3,12 @@
 import shapely
 
 from atlasseg.imaging.arrays import Bools, Floats
-from atlasseg.imaging.outlines import trace
+from atlasseg.imaging.planes.outlines import trace
 from atlasseg.imaging.volumes import Mask
 
 
 def added_path_length_mm(auto: Mask, reference: Mask, tolerance_mm: float) -> float:
-    """The reference's axial outlines outside a band round the automatic ones, on one upright grid.
+    """The reference's axial outlines outside a band round the automatic ones, on one axial grid.
 
     A missed slice adds its whole perimeter. A surplus slice adds nothing.
     """

@@ -69,8 +69,8 @@ def dice(auto: Mask, reference: Mask) -> float:
 
 
 def on_one_grid(auto: Mask | None, reference: Mask) -> tuple[Mask, Mask]:
-    """Both masks on the reference's lattice, upright, in a window that holds the two whole."""
-    reference = reference.trimmed().upright()
+    """Both masks on the reference's lattice, reoriented, in a window that holds the two whole."""
+    reference = reference.trimmed().reoriented()
     if auto is None or auto.is_empty:
         return Mask(reference.grid, np.zeros_like(reference.voxels)), reference
     auto = auto.trimmed()

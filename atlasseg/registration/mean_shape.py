@@ -10,7 +10,7 @@ from atlasseg.imaging.arrays import Floats, along_axes
 from atlasseg.imaging.contrast import AIR
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.resample import resample, sample, warp, within
-from atlasseg.imaging.scans import Prepared
+from atlasseg.imaging.scans import WorkingScan
 from atlasseg.imaging.transforms import IDENTITY, Deformation
 from atlasseg.imaging.volumes import Image, Mask
 
@@ -25,11 +25,11 @@ class Shape:
     displacement_mm: Floats
 
 
-def shape_grid(mean: Prepared) -> Grid:
+def shape_grid(mean: WorkingScan) -> Grid:
     return mean.windowed.grid.coarsened(_SHAPE_VOXEL_MM)
 
 
-def mean_image(frame: Prepared, images: Sequence[tuple[Image, Deformation]]) -> Prepared:
+def mean_image(frame: WorkingScan, images: Sequence[tuple[Image, Deformation]]) -> WorkingScan:
     """The mean of working images, each with its deformation from `frame`, in their mean shape."""
     grid = frame.windowed.grid
     total, count = np.zeros((2, *grid.shape), np.float32)
@@ -45,7 +45,7 @@ def mean_image(frame: Prepared, images: Sequence[tuple[Image, Deformation]]) -> 
     return replace(frame, windowed=Image(grid, sample(mean, indices)))
 
 
-def region_of(mean: Prepared, contours: Sequence[tuple[Mask, Deformation]]) -> Mask:
+def region_of(mean: WorkingScan, contours: Sequence[tuple[Mask, Deformation]]) -> Mask:
     """Round an organ in the mean image, from patients' contours of it."""
     grid = shape_grid(mean)
     vote = np.mean(
@@ -56,7 +56,7 @@ def region_of(mean: Prepared, contours: Sequence[tuple[Mask, Deformation]]) -> M
     )
 
 
-def shape_of(mean: Prepared, scan: Prepared, deformation: Deformation) -> Shape:
+def shape_of(mean: WorkingScan, scan: WorkingScan, deformation: Deformation) -> Shape:
     grid = shape_grid(mean)
     seen = within(scan.grid, deformation.indices_on(grid, scan.grid))
     return Shape(np.where(seen, _displacement_mm(deformation, grid), np.float32(np.nan)))

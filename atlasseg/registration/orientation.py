@@ -11,12 +11,12 @@ import numpy as np
 
 from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.grid import Grid
-from atlasseg.imaging.scans import Prepared
+from atlasseg.imaging.scans import WorkingScan
 from atlasseg.imaging.volumes import Volume
+from atlasseg.registration.affine.start import best_shift, pattern_on_world
 from atlasseg.registration.prepare import at_level
 from atlasseg.registration.register import register
 from atlasseg.registration.settings import RegistrationSettings
-from atlasseg.registration.start import best_shift, pattern_on_world
 from atlasseg.runtime.errors import RegistrationError
 
 _V = TypeVar("_V", bound=Volume)
@@ -40,7 +40,7 @@ _WORDS = {
 
 
 def wrong_orientation(
-    target: Prepared, atlas: Prepared, settings: RegistrationSettings, similarity: float
+    target: WorkingScan, atlas: WorkingScan, settings: RegistrationSettings, similarity: float
 ) -> str:
     """How the two lie to each other, if they match better turned; otherwise empty.
 
@@ -62,9 +62,9 @@ def wrong_orientation(
 
 
 def _turned(volume: _V, turn: Floats) -> _V:
-    return replace(volume, grid=Grid(volume.grid.shape, turn @ volume.grid.affine)).upright()
+    return replace(volume, grid=Grid(volume.grid.shape, turn @ volume.grid.affine)).reoriented()
 
 
-def _scan_turned(scan: Prepared, turn: Floats) -> Prepared:
+def _scan_turned(scan: WorkingScan, turn: Floats) -> WorkingScan:
     """As far as registration reads it."""
     return replace(scan, body=_turned(scan.body, turn), windowed=_turned(scan.windowed, turn))

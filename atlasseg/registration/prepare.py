@@ -8,9 +8,9 @@ from atlasseg.anatomy.field_of_view import cut_surface_mm
 from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.contrast import AIR, windowed
 from atlasseg.imaging.grid import Grid
+from atlasseg.imaging.planes.stack import Stack
 from atlasseg.imaging.resample import rescale
-from atlasseg.imaging.scans import Prepared
-from atlasseg.imaging.stack import Stack
+from atlasseg.imaging.scans import WorkingScan
 from atlasseg.imaging.volumes import AIR_HU, Image, Mask
 
 # Shoulders and arms lie beyond. Their pose says nothing of the organs, yet they outweigh the head.
@@ -21,9 +21,9 @@ _DENSEST_HU = 3071
 _METAL_HU = 2900
 
 
-def prepare(ct: Image, voxel_mm: float, stack: Stack | None = None) -> Prepared:
+def prepare(ct: Image, voxel_mm: float, stack: Stack | None = None) -> WorkingScan:
     """The working image of a CT, with voxels no finer than `voxel_mm`."""
-    cut_mm = cut_surface_mm((stack.as_scanned(ct) if stack else ct).upright())
+    cut_mm = cut_surface_mm((stack.as_scanned(ct) if stack else ct).reoriented())
     ct = scanned_part(ct)
     body = find_body(ct)
     hu = ct.cropped(ct.grid.window_round(_central_part(body).grid.corners_mm, _AIR_MARGIN_MM))
@@ -33,7 +33,7 @@ def prepare(ct: Image, voxel_mm: float, stack: Stack | None = None) -> Prepared:
     kept = rescale(Image(rimmed.grid, ndimage.maximum_filter(rimmed.voxels, 3)), grid)
     working = AIR + (rescale(windowed(hu), grid).voxels - AIR) * kept.voxels
     clamped = rescale(Image(hu.grid, np.clip(hu.voxels, AIR_HU, _DENSEST_HU)), grid)
-    return Prepared(
+    return WorkingScan(
         ct.grid,
         body,
         Image(grid, working),

@@ -9,15 +9,15 @@ from scipy.spatial.transform import Rotation
 from atlasseg.imaging.arrays import Floats, cosine
 from atlasseg.imaging.contrast import AIR
 from atlasseg.imaging.resample import rescale, warp
-from atlasseg.imaging.scans import Prepared
+from atlasseg.imaging.scans import WorkingScan
 from atlasseg.imaging.transforms import Affine, Deformation, Transform
 from atlasseg.imaging.volumes import Image, Mask
-from atlasseg.registration.affine import register_affine
-from atlasseg.registration.deformable import register_deformable
-from atlasseg.registration.fitting import nearest_rotation
+from atlasseg.registration.affine.fitting import nearest_rotation
+from atlasseg.registration.affine.matching import register_affine
+from atlasseg.registration.affine.start import start_pose
+from atlasseg.registration.deformable.free_form import register_deformable
 from atlasseg.registration.prepare import at_level
 from atlasseg.registration.settings import RegistrationSettings
-from atlasseg.registration.start import start_pose
 from atlasseg.runtime.errors import RegistrationError
 
 _MAX_SCALE = 1.5
@@ -36,7 +36,9 @@ class Registration:
     similarity: float
 
 
-def register(target: Prepared, atlas: Prepared, settings: RegistrationSettings) -> Registration:
+def register(
+    target: WorkingScan, atlas: WorkingScan, settings: RegistrationSettings
+) -> Registration:
     """Raises `RegistrationError`, with the reason, if there is no plausible alignment."""
     fixed, moving, scan_mm = target.windowed, atlas.windowed, target.grid.spacing_mm
     affine = register_affine(fixed, moving, start_pose(fixed, moving), settings.affine, scan_mm)
@@ -58,7 +60,7 @@ def check_plausible(affine: Affine) -> None:
         raise RegistrationError(f"the best alignment turns the patient by {degrees:.0f} degrees")
 
 
-def detail_similarity(target: Prepared, atlas: Prepared, transform: Transform) -> float:
+def detail_similarity(target: WorkingScan, atlas: WorkingScan, transform: Transform) -> float:
     """Raises `RegistrationError` if the transform leaves the two little in common."""
     fixed = at_level(target.windowed, _SIMILARITY_VOXEL_MM)
     warped, reach = warp(at_level(atlas.windowed, _SIMILARITY_VOXEL_MM), fixed.grid, transform)
@@ -72,7 +74,7 @@ def detail_similarity(target: Prepared, atlas: Prepared, transform: Transform) -
     return cosine(_detail(fixed)[inside], _detail(warped)[inside])
 
 
-def _central_volume_cc(scan: Prepared) -> float:
+def _central_volume_cc(scan: WorkingScan) -> float:
     return Mask(scan.windowed.grid, scan.windowed.voxels > AIR + 0.2).volume_cc
 
 

@@ -12,10 +12,10 @@ from scipy import fft
 from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.grid import apply_affine
 from atlasseg.imaging.resample import rescale, within
-from atlasseg.imaging.scans import Prepared
+from atlasseg.imaging.scans import WorkingScan
 from atlasseg.imaging.transforms import IDENTITY, Deformation
 from atlasseg.imaging.volumes import Image
-from atlasseg.registration.fitting import fit_rigid
+from atlasseg.registration.affine.fitting import fit_rigid
 from atlasseg.registration.register import Registration, detail_similarity, register
 from atlasseg.registration.settings import RegistrationSettings
 from atlasseg.runtime.errors import RegistrationError
@@ -32,14 +32,14 @@ _SETTINGS = RegistrationSettings.model_validate(
 )
 
 
-def is_copy(target: Prepared, atlas: Prepared, registration: Registration) -> bool:
+def is_copy(target: WorkingScan, atlas: WorkingScan, registration: Registration) -> bool:
     """Whether the registration matched the two without bending either."""
     if registration.similarity < _MIN_SIMILARITY:
         return False
     return _bend_mm(target, atlas, registration.deformation) < _MAX_BEND_MM
 
 
-def is_copy_anywhere(first: Prepared, second: Prepared) -> bool:
+def is_copy_anywhere(first: WorkingScan, second: WorkingScan) -> bool:
     """Whether the two show one scan, wherever each of them lies."""
     try:
         return is_copy(first, second, register(first, second, _SETTINGS))
@@ -47,7 +47,7 @@ def is_copy_anywhere(first: Prepared, second: Prepared) -> bool:
         return False
 
 
-def is_copy_in_place(first: Prepared, second: Prepared) -> bool:
+def is_copy_in_place(first: WorkingScan, second: WorkingScan) -> bool:
     """Whether the two show one scan at the same coordinates."""
     try:
         in_place = detail_similarity(first, second, IDENTITY) >= _MIN_SIMILARITY
@@ -56,7 +56,7 @@ def is_copy_in_place(first: Prepared, second: Prepared) -> bool:
     return in_place and is_copy_anywhere(first, second)
 
 
-def _bend_mm(target: Prepared, atlas: Prepared, deformation: Deformation) -> float:
+def _bend_mm(target: WorkingScan, atlas: WorkingScan, deformation: Deformation) -> float:
     """How far the deformation takes the body from the nearest rigid motion, as a median."""
     grid = target.windowed.grid.coarsened(_POINTS_MM)
     landed = deformation.indices_on(grid, atlas.grid)

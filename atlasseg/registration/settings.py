@@ -57,7 +57,7 @@ class AllAtlases(Settings):
     method: Literal["all"] = "all"
 
 
-class Likeness(Settings):
+class MostSimilar(Settings):
     """The `count` atlases most like the target in the start pose."""
 
     method: Literal["likeness"] = "likeness"
@@ -82,5 +82,5 @@ class Embedding(Settings):
 
 
 SelectionSettings: TypeAlias = Annotated[
-    AllAtlases | Likeness | Embedding, Field(discriminator="method")
+    AllAtlases | MostSimilar | Embedding, Field(discriminator="method")
 ]

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from atlasseg.contouring.results import WORST_FIRST, CaseResult
+from atlasseg.contouring.verdicts.judge import Contoured
 from atlasseg.imaging.volumes import Image
-from atlasseg.quality.verdicts import Contoured
 from atlasseg.reports.pages import render
 from atlasseg.reports.pictures import SIDES, VIEWS, Overlay, Picture, around, middle_index, picture
 from atlasseg.reports.viewer import Layer, viewer_data
-from atlasseg.results import WORST_FIRST, CaseResult
 
 _SAME_LEVEL_MM = 4.0
 

@@ -11,7 +11,7 @@ import PIL.Image
 from numpy.typing import ArrayLike
 
 from atlasseg.imaging.arrays import Array
-from atlasseg.imaging.drawing import draw_slice
+from atlasseg.imaging.planes.drawing import draw_slice
 from atlasseg.imaging.resample import resample_mask
 from atlasseg.imaging.volumes import Image, Mask
 
@@ -44,16 +44,16 @@ class Picture:
 
 
 def around(ct: Image, masks: Sequence[Mask], margin_mm: ArrayLike = _MARGIN_MM) -> Image:
-    """The upright CT, cut down to the masks and their surroundings."""
-    upright = ct.upright()
+    """The reoriented CT, cut down to the masks and their surroundings."""
+    reoriented = ct.reoriented()
     if not masks:
-        return upright
+        return reoriented
     corners_mm = np.concatenate([mask.trimmed().grid.corners_mm for mask in masks])
-    return upright.cropped(upright.grid.window_round(corners_mm, margin_mm))
+    return reoriented.cropped(reoriented.grid.window_round(corners_mm, margin_mm))
 
 
 def picture(ct: Image, overlays: Sequence[Overlay], view: View, index: int) -> Picture:
-    """One slice of an upright CT."""
+    """One slice of a reoriented CT."""
     axis = VIEWS.index(view)
     window = [slice(0, size) for size in ct.grid.shape]
     window[axis] = slice(index, index + 1)

@@ -32,7 +32,7 @@ class Layer:
 
 
 def viewer_data(ct: Image, layers: Sequence[Layer]) -> dict[str, Any]:
-    """`ct` is upright, and already cut down to what is worth showing."""
+    """`ct` is reoriented, and already cut down to what is worth showing."""
     pixel_mm = _FINEST_PIXEL_MM
     # The slices stay the scan's own for as long as the pixels can give way instead.
     while (

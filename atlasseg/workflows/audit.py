@@ -4,18 +4,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
+from atlasseg.contouring.atlases.library import Library, load_library
+from atlasseg.contouring.atlases.rules import Flaw, unevenness
 from atlasseg.formats.layout.parts import check_choices
 from atlasseg.formats.sources import find_cases
-from atlasseg.formats.tables import write_csv
-from atlasseg.quality.library_rules import Flaw, unevenness
+from atlasseg.formats.text.tables import write_csv
 from atlasseg.registration.repeats import DETAIL_MM
 from atlasseg.reports.pages import render
-from atlasseg.runtime.cluster import start_cluster
+from atlasseg.runtime.cluster.tasks import start_cluster
 from atlasseg.runtime.errors import InputError
-from atlasseg.runtime.output import output_folder
+from atlasseg.runtime.output.folder import output_folder
 from atlasseg.runtime.progress import SILENT, Progress
-from atlasseg.workflows.atlases import AtlasEntry
-from atlasseg.workflows.library import Library, load_library
+from atlasseg.workflows.batch.atlases import AtlasEntry
 from atlasseg.workflows.options import Options
 
 OUTPUTS = ("findings.csv", "atlases.csv", "report.html")

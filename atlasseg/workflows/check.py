@@ -7,23 +7,23 @@ from typing import ClassVar
 
 from atlasseg.anatomy.naming import Naming, name_structures, organ_masks, organ_named
 from atlasseg.anatomy.organs import Organ
+from atlasseg.contouring.method import Outcome
+from atlasseg.contouring.results import CaseResult, Command, Origin
+from atlasseg.contouring.verdicts.coverage import beyond_the_data
+from atlasseg.contouring.verdicts.judge import Contoured, failed, with_findings
+from atlasseg.contouring.verdicts.limits import limit_for
+from atlasseg.contouring.verdicts.second_opinion import second_opinion
 from atlasseg.formats.cases import Case
 from atlasseg.formats.mask_files import Wanted
 from atlasseg.formats.sources import Source
 from atlasseg.imaging.cases import volume_digest
 from atlasseg.imaging.resample import with_unions
-from atlasseg.imaging.scans import Prepared
+from atlasseg.imaging.scans import WorkingScan
 from atlasseg.metrics.differences import Differences
-from atlasseg.quality.coverage import beyond_the_data
-from atlasseg.quality.limits import limit_for
-from atlasseg.quality.second_opinion import second_opinion
-from atlasseg.quality.verdicts import Contoured, failed, with_findings
-from atlasseg.results import CaseResult, Command, Origin
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.progress import SILENT, Progress
-from atlasseg.workflows.batch import OnResult, run_batch
-from atlasseg.workflows.graph import Outcome
-from atlasseg.workflows.jobs import Job, Judged
+from atlasseg.workflows.batch.jobs import Job, Judged
+from atlasseg.workflows.batch.run import OnResult, run_batch
 from atlasseg.workflows.options import Options
 from atlasseg.workflows.site_limits import read_site_limits
 
@@ -73,12 +73,12 @@ class _Check(Job):
         masks = [volume_digest(each.mask) for each in case.structures if each.mask]
         return super().digest(case), self.limits, namings, masks
 
-    def judged(self, case: Case, target: Prepared, outcome: Outcome) -> Judged:
+    def judged(self, case: Case, target: WorkingScan, outcome: Outcome) -> Judged:
         if outcome.error:
             return Judged((), (), outcome.error)
         # Sides are tested later, as a finding: here a swapped contour must not drop out.
         namings = name_structures(case.structures, self.options.site.dictionary)
-        masks = {o: mask.upright() for o, mask in organ_masks(namings, case.structures).items()}
+        masks = {o: mask.reoriented() for o, mask in organ_masks(namings, case.structures).items()}
         masks = with_unions(masks, {each.organ.name: each.organ.parts for each in outcome.organs})
         organs, automatic = [], []
         for ours in outcome.organs:

@@ -16,20 +16,20 @@ from atlasseg.formats.authorship import stamp
 from atlasseg.formats.cases import Case, read_case, write_nifti_case
 from atlasseg.formats.dicom.choice import Choices
 from atlasseg.formats.dicom.conformance import why_unreferable
-from atlasseg.formats.dicom.ct_writer import losses, write_ct
-from atlasseg.formats.dicom.rtstruct_writer import Drawn, Provenance, write_rtstruct
-from atlasseg.formats.dicom.segmentation_writer import write_segmentation
-from atlasseg.formats.dicom.series import Series
+from atlasseg.formats.dicom.contours.rtstruct_writer import Drawn, Provenance, write_rtstruct
+from atlasseg.formats.dicom.contours.segmentation_writer import write_segmentation
+from atlasseg.formats.dicom.ct.series import Series
+from atlasseg.formats.dicom.ct.writer import losses, write_ct
 from atlasseg.formats.images.slicer import Segment, write_segments
 from atlasseg.formats.layout.parts import check_choices
 from atlasseg.formats.limits import why_not_hounsfield
-from atlasseg.formats.site import Site
 from atlasseg.formats.sources import find_case
-from atlasseg.formats.tables import write_csv
+from atlasseg.formats.text.site import Site
+from atlasseg.formats.text.tables import write_csv
 from atlasseg.imaging.cases import Author
 from atlasseg.imaging.volumes import Mask
 from atlasseg.runtime.errors import InputError
-from atlasseg.runtime.output import output_folder
+from atlasseg.runtime.output.folder import output_folder
 from atlasseg.runtime.progress import SILENT, Progress
 
 Form: TypeAlias = Literal["nifti", "dicom", "seg", "slicer"]

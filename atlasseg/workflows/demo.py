@@ -5,12 +5,12 @@ from pathlib import Path
 
 from atlasseg.anatomy.organs import standard_dictionary
 from atlasseg.anatomy.phantom import Phantom, make_phantom
+from atlasseg.contouring.results import CaseResult
 from atlasseg.formats.cases import write_nifti_case
-from atlasseg.formats.dicom.ct_writer import write_ct
-from atlasseg.formats.dicom.rtstruct_writer import Drawn, Provenance, write_rtstruct
-from atlasseg.results import CaseResult
-from atlasseg.runtime.cluster import Compute
-from atlasseg.runtime.output import output_folder
+from atlasseg.formats.dicom.contours.rtstruct_writer import Drawn, Provenance, write_rtstruct
+from atlasseg.formats.dicom.ct.writer import write_ct
+from atlasseg.runtime.cluster.tasks import Compute
+from atlasseg.runtime.output.folder import output_folder
 from atlasseg.runtime.progress import SILENT, Progress
 from atlasseg.workflows.options import Options
 from atlasseg.workflows.score import Comparison, compare

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
-from atlasseg.formats import deepmind, openkbp
 from atlasseg.formats.cases import write_nifti_case
-from atlasseg.formats.manifests import Manifest
+from atlasseg.formats.public import deepmind, openkbp
+from atlasseg.formats.public.manifests import Manifest
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.runtime.errors import InputError
-from atlasseg.runtime.output import output_folder
+from atlasseg.runtime.output.folder import output_folder
 from atlasseg.runtime.progress import SILENT, Progress
 from atlasseg.workflows.downloads import BadFileError, Server, download
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 
 from atlasseg.anatomy.organs import Organ
+from atlasseg.contouring.recipe import Recipe
 from atlasseg.formats.dicom.choice import Choices
-from atlasseg.formats.recipes import read_recipe
-from atlasseg.formats.site import Site
-from atlasseg.recipe import Recipe
-from atlasseg.runtime.cluster import Compute
+from atlasseg.formats.text.recipes import read_recipe
+from atlasseg.formats.text.site import Site
+from atlasseg.runtime.cluster.tasks import Compute
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ def _digest(subject: Subject, ct: Image | None) -> str:
 
 
 def _has_one_grid(first: Image, second: Image) -> bool:
-    return first.upright().grid.matches(second.upright().grid)
+    return first.reoriented().grid.matches(second.reoriented().grid)
 
 
 def _is_resampled(first: Image, second: Image) -> bool:

@@ -11,8 +11,8 @@ from atlasseg.formats.cases import Contours
 from atlasseg.formats.contours import Side, contours_of, open_side
 from atlasseg.formats.dicom.choice import Choices
 from atlasseg.formats.layout.parts import check_choices
-from atlasseg.formats.site import Site
 from atlasseg.formats.sources import Source
+from atlasseg.formats.text.site import Site
 from atlasseg.imaging.resample import with_unions
 from atlasseg.imaging.volumes import Mask
 from atlasseg.metrics.scores import SURFACE_TOLERANCE_MM, Scores, score

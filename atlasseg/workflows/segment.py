@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from atlasseg.results import CaseResult
+from atlasseg.contouring.results import CaseResult
 from atlasseg.runtime.progress import SILENT, Progress
-from atlasseg.workflows.batch import OnResult, run_batch
-from atlasseg.workflows.jobs import Job
+from atlasseg.workflows.batch.jobs import Job
+from atlasseg.workflows.batch.run import OnResult, run_batch
 from atlasseg.workflows.options import Options
 
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from atlasseg.formats.dicom.ct.planes import Plane
+from atlasseg.formats.dicom.ct.series import group_planes
 from atlasseg.formats.dicom.files import DicomFile, lenient, text
-from atlasseg.formats.dicom.planes import Plane
 from atlasseg.formats.dicom.references import referenced_series
-from atlasseg.formats.dicom.series import group_planes
 from atlasseg.formats.dicom.writing import AUTOMATIC_LABEL, MANUFACTURER
 from atlasseg.runtime.errors import InputError, reading
 from atlasseg.runtime.paths import real_path

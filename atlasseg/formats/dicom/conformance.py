@@ -8,9 +8,9 @@ from pydicom.charset import python_encoding
 from pydicom.datadict import dictionary_VR
 from pydicom.valuerep import validate_value
 
-from atlasseg.formats.dicom.scattered import SHARED_UIDS
-from atlasseg.formats.dicom.series import Series
-from atlasseg.imaging.drawing import Contour
+from atlasseg.formats.dicom.ct.scattered import SHARED_UIDS
+from atlasseg.formats.dicom.ct.series import Series
+from atlasseg.imaging.planes.drawing import Contour
 from atlasseg.runtime.errors import InputError
 
 _IHE_MAX_CONTOURS = 100

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pydicom import Dataset
 
+from atlasseg.formats.dicom.ct.series import Series
 from atlasseg.formats.dicom.files import items, text
-from atlasseg.formats.dicom.series import Series
 from atlasseg.runtime.errors import InputError
 
 

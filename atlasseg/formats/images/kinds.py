@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from atlasseg.formats.image_files import WHOLE_NUMBER, read_image_header
+from atlasseg.formats.images.files import WHOLE_NUMBER, read_image_header
 from atlasseg.formats.images.header import Header, Storage
 from atlasseg.formats.images.stream import CHUNK_BYTES, chunks
 from atlasseg.imaging.arrays import Array

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from atlasseg.formats.images.header import Label
-from atlasseg.formats.text_files import read_text
+from atlasseg.formats.text.files import read_text
 from atlasseg.runtime.errors import reading
 
 DESCRIPTION = "dataset.json"

@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from atlasseg.formats.image_files import image_stem
+from atlasseg.formats.images.files import image_stem
 from atlasseg.runtime.errors import InputError, reading
 from atlasseg.runtime.paths import check_is_file
 

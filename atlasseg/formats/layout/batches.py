@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from atlasseg.formats.image_files import image_stem
+from atlasseg.formats.images.files import image_stem
 from atlasseg.formats.layout.folders import Folder
 from atlasseg.formats.layout.unread import passed_over, without_data_files
 from atlasseg.formats.layout.words import Key, case_key, is_named_ct, key_of, main_scans, owner_of

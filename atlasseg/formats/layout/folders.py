@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from atlasseg.formats.dicom.files import is_document, is_hidden, read_header
-from atlasseg.formats.image_files import image_stem
+from atlasseg.formats.images.files import image_stem
 from atlasseg.formats.images.kinds import Kind, kind_of
 from atlasseg.formats.layout.archives import is_archive, may_be_case
 from atlasseg.formats.layout.words import is_named_ct, is_structures, key_of

@@ -14,9 +14,9 @@ from atlasseg.formats.dicom.choice import (
     names_series,
     names_structure_set,
 )
+from atlasseg.formats.dicom.ct.series import Series, assemble, group_planes
 from atlasseg.formats.dicom.files import DicomFile, survey
-from atlasseg.formats.dicom.series import Series, assemble, group_planes
-from atlasseg.formats.image_files import SUFFIXES, image_stem, read_image_header
+from atlasseg.formats.images.files import SUFFIXES, image_stem, read_image_header
 from atlasseg.formats.images.kinds import Kind, kind_of
 from atlasseg.formats.layout.archives import Unpacked, is_archive
 from atlasseg.formats.layout.unread import passed_over, without_data_files

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
-from atlasseg.formats.image_files import image_stem
+from atlasseg.formats.images.files import image_stem
 
 Key: TypeAlias = tuple[str, ...]
 _T = TypeVar("_T")

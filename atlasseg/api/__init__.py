@@ -1,0 +1,1 @@
+"""What `import atlasseg` offers."""

@@ -1,0 +1,1 @@
+"""The standard landmarks, and what is measured from them."""

@@ -1,0 +1,1 @@
+"""Forests, features and the search that find landmarks."""

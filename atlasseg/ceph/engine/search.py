@@ -1,0 +1,122 @@
+"""Places the landmarks: detection, then a constrained local model at each stage."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from atlasseg.ceph.engine.detection import detect
+from atlasseg.ceph.engine.forest import Forest
+from atlasseg.ceph.engine.pose import Points, Pose
+from atlasseg.ceph.engine.pyramid import Pyramid
+from atlasseg.ceph.engine.shape import ShapeModel
+from atlasseg.ceph.engine.votes import Votes, cast
+from atlasseg.ceph.model import Model, Search
+from atlasseg.imaging.arrays import Floats
+
+_CANDIDATES = 3
+_SHRINK = 0.7
+_PLACES_A_SIDE = 17
+# As shares of a stage's displacement. A patch from further off than any in training votes surely,
+# and wrongly.
+_SEARCH_RANGE = 0.9
+_MODE_SIGMA = 0.4
+# Lengths as shares of the mean shape's size, which for the standard landmarks is about 110 mm.
+_DISTINCT = 0.15
+_LEAST_RADIUS = 0.02
+_SETTLED = 0.004
+_NEAR = 0.018
+_NEAR_COARSE = 0.032
+# A landmark beyond the image is drawn to its edge, so one as near to it as this is not trusted.
+_EDGE = 0.015
+# The paper's early stop: 4 pixels of a frame of 500.
+_GOOD_ENOUGH = 4 / 500
+# Cephalograms match at 0.39 or more, even with a model of 8 images; other pictures at under 0.24.
+_MIN_MATCH, _SURE_MATCH = 0.31, 0.45
+DOUBTFUL = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """`confidence` is the share of the last stage's votes near each landmark; 0 off the image.
+
+    `match` is the mean of that share at the first stage, whose votes come from furthest away.
+    """
+
+    places: Points
+    confidence: Floats
+    match: float
+
+    @property
+    def is_skull(self) -> bool:
+        return self.match >= _MIN_MATCH
+
+
+def search(model: Model, pyramid: Pyramid) -> Fit:
+    """The best fit from the likeliest poses. One that is good enough ends the search."""
+    poses = detect(model.detector, model.header.detection.frame, model.header.share, pyramid)
+    fits = []
+    for pose in islice(_distinct(poses, model.shape.mean), _CANDIDATES):
+        fit, pull = _refined(model, pyramid, pose)
+        fits.append(fit)
+        if fit.match >= _SURE_MATCH and pull <= _GOOD_ENOUGH:
+            break
+    return max(fits, key=lambda fit: fit.match)
+
+
+def _distinct(poses: Sequence[Pose], mean: Points) -> Iterator[Pose]:
+    """Without those that would lead to the same fit as an earlier one."""
+    taken: list[Points] = []
+    for pose in poses:
+        if all(np.abs(pose.to_frame(each) - mean).mean() > _DISTINCT for each in taken):
+            taken.append(pose.to_image(mean))
+            yield pose
+
+
+def _refined(model: Model, pyramid: Pyramid, start: Pose) -> tuple[Fit, float]:
+    """The fit, and the mean displacement that the last stage's forests predicted."""
+    places, mean, ballots = start.to_image(model.shape.mean), model.shape.mean, []
+    for stage, forests in zip(model.header.stages, model.forests, strict=True):
+        for _ in range(stage.iterations):
+            pose = Pose.fitted(mean, places, mirrored=start.mirrored)
+            votes = _votes(forests, stage, pyramid, pose, places)
+            before, places = places, _most_voted(votes, model.shape, pose, places, stage)
+            if np.abs(places - before).mean() < _SETTLED * abs(pose.turn):
+                break
+        ballots.append(votes)
+    held = pyramid.holds(places, _EDGE * abs(pose.turn))
+    match = _shares(ballots[0], places, _NEAR_COARSE * model.header.stages[0].frame) * held
+    fit = Fit(places, _shares(votes, places, _NEAR * stage.frame) * held, float(match.mean()))
+    return fit, float(np.mean([each.pull for each in votes])) / stage.frame
+
+
+def _shares(votes: Sequence[Votes], places: Points, radius: float) -> Floats:
+    return np.array([each.share_near(p, radius) for each, p in zip(votes, places, strict=True)])
+
+
+def _votes(
+    forests: Sequence[Forest], stage: Search, pyramid: Pyramid, pose: Pose, places: Points
+) -> list[Votes]:
+    frame = pose.scaled(1 / stage.frame)
+    half = round(_SEARCH_RANGE * stage.displacement)
+    step = max(1, round(2 * half / (_PLACES_A_SIDE - 1)))
+    return [
+        cast(forest, pyramid, frame.at(place), (half, half), step)
+        for forest, place in zip(forests, places, strict=True)
+    ]
+
+
+def _most_voted(
+    votes: Sequence[Votes], shape: ShapeModel, pose: Pose, places: Points, stage: Search
+) -> Points:
+    """Each landmark's best vote within a shrinking radius of a plausible shape."""
+    widest, least = 1.5 * stage.displacement, _LEAST_RADIUS * stage.frame
+    rounds = 1 + max(0, math.ceil(math.log(least / widest, _SHRINK)))
+    for radius in np.geomspace(widest, least, rounds):
+        plausible = pose.to_image(shape.nearest(pose.to_frame(places)))
+        pairs = zip(votes, plausible, strict=True)
+        places = np.array([each.best_near(place, radius) for each, place in pairs])
+    sigma = _MODE_SIGMA * stage.displacement
+    return np.array([each.mode_near(p, sigma) for each, p in zip(votes, places, strict=True)])

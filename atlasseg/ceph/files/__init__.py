@@ -1,0 +1,1 @@
+"""Points, tables, pictures and reports."""

@@ -1,0 +1,1 @@
+"""From a scan and atlases to organs with their verdicts, in memory."""

@@ -1,0 +1,1 @@
+"""Decides which contours can be trusted."""

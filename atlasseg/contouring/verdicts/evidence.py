@@ -1,0 +1,128 @@
+"""Measures how a contour came about, slice by slice where that says where to look."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from atlasseg.contouring.verdicts.contents import Contents
+from atlasseg.fusion.fuse import Fusion
+from atlasseg.fusion.labels import ABSTAIN, FULL, PropagatedLabels
+from atlasseg.fusion.propagation import RegisteredAtlas
+from atlasseg.imaging.arrays import Floats
+from atlasseg.imaging.local_statistics import local_moments
+from atlasseg.imaging.resample import resample_mask, rescale, warp
+from atlasseg.imaging.scans import WorkingScan
+from atlasseg.imaging.volumes import Image, Mask
+from atlasseg.registration.deformable.folding import folded_share
+
+_MIN_HEARD_SHARE = 0.3
+_SIMILARITY_ATLASES = 10
+_SIMILARITY_SIGMA_MM = np.full(3, 5.0)
+_FLAT_VARIANCE = 0.003
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """A figure for the whole organ, and the same figure on each slice of its mask."""
+
+    whole: float
+    slices: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """`vote` is the atlases' mean on the scan's voxels round the mask.
+
+    `atlas_count` is the median number that voted inside it. `agreement` is the Dice that an atlas
+    has with it on average, and `low_agreement` is the Dice that a tenth of them fall under.
+    `similarity` is the local correlation of the scan with the best atlases' mean image.
+    `library_cc` and `library_length_mm` are of the atlases' own contours. `unrefined` of the
+    atlases kept their first registration, because the second failed.
+    """
+
+    vote: Image
+    atlas_count: int
+    agreement: Profile
+    low_agreement: float
+    similarity: Profile
+    library_cc: Floats
+    library_length_mm: float
+    folded_share: float = 0.0
+    converged: bool = True
+    beyond_atlases: bool = False
+    mended: Mask | None = None
+    unrefined: int = 0
+    contents: Contents | None = None
+
+
+def gather(
+    mask: Mask,
+    labels: PropagatedLabels,
+    fusion: Fusion,
+    voters: Sequence[RegisteredAtlas],
+    target: WorkingScan,
+    mended: Mask | None,
+) -> Evidence:
+    """`mask` is trimmed, on the target's reoriented lattice. The best matched voters come first."""
+    atlas_counts, inside = labels.atlas_counts(), fusion.support.voxels >= 0.5
+    around = mask.grid.extended_round(
+        np.concatenate([labels.grid.corners_mm, mask.grid.corners_mm])
+    )
+    vote = rescale(fusion.vote, around)
+    return Evidence(
+        vote=vote,
+        atlas_count=int(np.median(atlas_counts[inside])),
+        agreement=_agreement(mask, vote),
+        low_agreement=low_agreement(labels, Mask(labels.grid, inside)),
+        similarity=_similarity(mask, voters[:_SIMILARITY_ATLASES], target),
+        library_cc=np.array([voter.mask.volume_cc for voter in voters]),
+        library_length_mm=float(np.median([voter.mask.length_mm for voter in voters])),
+        folded_share=float(np.mean([folded_share(voter.deformation, mask) for voter in voters])),
+        converged=fusion.converged,
+        beyond_atlases=bool((ndimage.binary_dilation(inside) & (atlas_counts == 0)).any()),
+        mended=mended if mended and not mended.is_empty else None,
+    )
+
+
+def _agreement(mask: Mask, vote: Image) -> Profile:
+    inside = resample_mask(mask, vote.grid).voxels
+    shared, total = (
+        (2 * vote.voxels * inside).sum(axis=(0, 1)),
+        (vote.voxels + inside).sum(axis=(0, 1)),
+    )
+    first = round(float(vote.grid.to_index(mask.grid.corners_mm[0])[2]))
+    slices = (shared / np.maximum(total, 1e-6))[first : first + mask.grid.shape[2]]
+    return Profile(float(shared.sum() / total.sum()), slices)
+
+
+def low_agreement(labels: PropagatedLabels, fused: Mask) -> float:
+    """Each atlas is one clinician's view of this organ. A poor score comes from the unusual one."""
+    overlaps, heard = np.zeros((2, len(labels.marks)))
+    for n, marks in enumerate(labels.marks):
+        within = marks[fused.voxels]
+        heard[n], own = (within != ABSTAIN).sum(), marks.sum(where=marks != ABSTAIN, dtype=float)
+        shared = within.sum(where=within != ABSTAIN, dtype=float)
+        overlaps[n] = 2 * shared / max(own + FULL * heard[n], 1)
+    return float(np.quantile(overlaps[heard >= _MIN_HEARD_SHARE * heard.max()], 0.1))
+
+
+def _similarity(mask: Mask, voters: Sequence[RegisteredAtlas], target: WorkingScan) -> Profile:
+    working = target.windowed
+    near = working.cropped(
+        working.grid.window_round(mask.grid.corners_mm, 3 * _SIMILARITY_SIGMA_MM)
+    )
+    total, count = np.zeros((2, *near.grid.shape), np.float32)
+    for voter in voters:
+        values, reach = warp(voter.scan.windowed, near.grid, voter.deformation)
+        total += values.voxels * reach.voxels
+        count += reach.voxels
+    mean, known = Image(near.grid, total / np.maximum(count, 1)), Mask(near.grid, count > 0)
+    moments = local_moments(near, mean, known, _SIMILARITY_SIGMA_MM)
+    # Unlike a correlation, this is 1 where both are flat, as inside the brainstem.
+    spread = np.sqrt(moments.variances[0] * moments.variances[1]) + moments.difference**2
+    likeness = (moments.covariance + _FLAT_VARIANCE) / (spread + _FLAT_VARIANCE)
+    sums = (rescale(Image(near.grid, likeness), mask.grid).voxels * mask.voxels).sum(axis=(0, 1))
+    areas = mask.voxels.sum(axis=(0, 1))
+    return Profile(float(sums.sum() / areas.sum()), np.where(areas, sums / np.maximum(areas, 1), 1))

@@ -1,0 +1,58 @@
+"""A doubt about a contour, in a clinician's words, with the slices to look at."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.spatial import KDTree
+
+from atlasseg.anatomy.organs import Organ
+from atlasseg.contouring.results import Finding
+from atlasseg.contouring.verdicts.shape import pieces, skipped_slices
+from atlasseg.imaging.arrays import Floats, Ints
+from atlasseg.imaging.volumes import Mask
+
+# A speck beside the organ is the raggedness of a threshold, not a second piece.
+_MIN_PIECE_CC = 0.2
+_MIN_PIECE_SHARE = 0.2
+_MIN_GAP_MM = 6.0
+
+
+def finding(reason: str, mask: Mask | None = None, slices: ArrayLike = ()) -> Finding:
+    """`slices` are along the reoriented mask's third axis, and are named by their z."""
+    if mask is None:
+        return Finding(reason=reason)
+    middle = (np.array(mask.grid.shape[:2]) - 1) / 2
+    z_mm = (mask.grid.to_world([*middle, k])[2] for k in np.asarray(slices))
+    return Finding(reason=reason, z_mm=tuple(round(float(z), 2) for z in z_mm))
+
+
+def breaks(organ: Organ, mask: Mask) -> Iterator[Finding]:
+    """Skipped slices and extra pieces of a reoriented, trimmed mask."""
+    if organ.parts or organ.in_pieces:
+        return
+    main, *others = pieces(mask)
+    if len(skipped := skipped_slices(mask)):
+        yield finding(f"it skips {len(skipped)} slice{'s' * (len(skipped) > 1)}", mask, skipped)
+    for piece in others:
+        if piece.volume_cc >= min(_MIN_PIECE_CC, _MIN_PIECE_SHARE * main.volume_cc):
+            gap_mm = distances_mm(piece.points_mm(), main).min()
+            reason = f"a piece of {piece.volume_cc:.1f} cm³ lies {gap_mm:.0f} mm from the rest"
+            if gap_mm > _MIN_GAP_MM:
+                yield finding(reason, piece, range(piece.grid.shape[2]))
+                return
+
+
+def slices_near(points_mm: Floats, mask: Mask, limit_mm: float) -> Ints:
+    """The reoriented mask's slice for each of the points that is within the limit of it."""
+    indices, margin = mask.grid.to_index(points_mm), limit_mm / mask.grid.spacing_mm
+    boxed = ((indices >= -margin) & (indices <= np.add(mask.grid.shape, margin))).all(axis=1)
+    if not boxed.any():
+        return np.zeros(0, int)
+    near = indices[boxed][distances_mm(points_mm[boxed], mask) <= limit_mm]
+    return np.asarray(np.clip(np.round(near[:, 2]), 0, mask.grid.shape[2] - 1), int)
+
+
+def distances_mm(points_mm: Floats, mask: Mask) -> Floats:
+    """From each point to the nearest voxel centre of the mask."""
+    return np.asarray(KDTree(mask.points_mm()).query(points_mm)[0])

@@ -1,0 +1,199 @@
+"""Gives each contour a status, with no reference to compare it with."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from atlasseg.anatomy.organs import Organ
+from atlasseg.anatomy.sides import contradicts
+from atlasseg.contouring.results import Finding, OrganResult
+from atlasseg.contouring.verdicts.contents import Contents, unlike_library, unlike_twin
+from atlasseg.contouring.verdicts.coverage import beyond_the_data
+from atlasseg.contouring.verdicts.evidence import Evidence, Profile
+from atlasseg.contouring.verdicts.findings import breaks, finding, slices_near
+from atlasseg.contouring.verdicts.shape import edges_met
+from atlasseg.imaging.arrays import Ints
+from atlasseg.imaging.resample import union
+from atlasseg.imaging.scans import WorkingScan
+from atlasseg.imaging.volumes import Image, Mask
+
+MIN_ATLASES = 3
+OUTSIDE = "it lies outside the scan"
+# Set on half of OpenKBP, to flag under a quarter of its organs; see docs/accuracy.md.
+_MIN_LOW_AGREEMENT = 0.54
+_MIN_SIMILARITY = 0.45
+_MAX_VOLUME_RATIO = 1.9
+_MAX_FOLDED_SHARE = 0.001
+_MAX_MENDED_MM = 6.0
+# A tube leaves most scans at the bottom, which matters only if the scan ends early.
+_MIN_TUBE_SHARE = 0.75
+_METAL_MM = 10.0
+# Fillings are always beside the mandible, which shows through their streaks. A plate is larger.
+_PLATE_MM, _PLATE_CC = 2.0, 1.0
+_WORST_SLICES = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Contoured:
+    """An organ's verdict, its mask unless it failed, and the atlases' plain vote round it.
+
+    `notices` are of what went wrong on the way without casting doubt on it.
+    """
+
+    organ: Organ
+    result: OrganResult
+    mask: Mask | None = None
+    vote: Image | None = None
+    contents: Contents | None = None
+    notices: tuple[str, ...] = ()
+
+
+def failed(organ: Organ, *reasons: str) -> Contoured:
+    return Contoured(organ, verdict(organ, None, [finding(reason) for reason in reasons]))
+
+
+def verdict(
+    organ: Organ, mask: Mask | None, findings: Sequence[Finding], **figures: Any
+) -> OrganResult:
+    return OrganResult(
+        status="failed" if mask is None else "review" if findings else "ok",
+        reasons=tuple(each.reason for each in findings),
+        findings=tuple(findings),
+        volume_cc=round(mask.volume_cc, 3) if mask else 0.0,
+        roi_name=organ.roi_name,
+        **figures,
+    )
+
+
+def judge(organ: Organ, mask: Mask, evidence: Evidence, target: WorkingScan) -> Contoured:
+    """`mask` is trimmed, on the target's reoriented lattice."""
+    if contradicts(organ.side, mask, target.body):
+        return failed(organ, f"the contour is not on the patient's {organ.side}")
+    cuts = [*_cuts(organ, mask, evidence, target), *beyond_the_data(mask, target)]
+    findings = [
+        *_on_the_atlases(mask, evidence),
+        *cuts,
+        *_on_the_scan(organ, mask, evidence, target),
+        *(unlike_library(mask, evidence.contents) if evidence.contents else ()),
+        *_on_the_size(organ, mask, evidence, is_cut=bool(cuts)),
+        *breaks(organ, mask),
+    ]
+    result = verdict(
+        organ,
+        mask,
+        findings,
+        atlas_count=evidence.atlas_count,
+        folded_share=evidence.folded_share,
+        agreement=round(evidence.agreement.whole, 3),
+        low_agreement=round(evidence.low_agreement, 3),
+        similarity=round(evidence.similarity.whole, 3),
+        median_hu=evidence.contents.own[1] if evidence.contents else None,
+    )
+    return Contoured(organ, result, mask, evidence.vote, evidence.contents)
+
+
+def against_twin(own: Contoured, twin: Contoured | None) -> Contoured:
+    """The verdict on one of a pair, once the other is known."""
+    if not (own.mask and own.contents and twin and twin.contents):
+        return own
+    return with_findings(own, list(unlike_twin(own.mask, own.contents, twin.contents)))
+
+
+def with_findings(contoured: Contoured, more: Sequence[Finding]) -> Contoured:
+    """The verdict with these doubts added."""
+    if not more:
+        return contoured
+    earlier, findings = contoured.result, (*contoured.result.findings, *more)
+    changes = {
+        "status": "review" if earlier.status == "ok" else earlier.status,
+        "findings": findings,
+        "reasons": tuple(each.reason for each in findings),
+    }
+    return replace(contoured, result=earlier.model_copy(update=changes))
+
+
+def judge_body(organ: Organ, mask: Mask, target: WorkingScan) -> Contoured:
+    """The outline ends with the scan at top and bottom, which is no fault."""
+    cuts = [
+        finding(f"cut by the scan's {edge} edge", mask, [mask.grid.shape[2] // 2])
+        for edge in edges_met(mask, target.grid)
+        if edge not in ("lower", "upper")
+    ]
+    return Contoured(organ, verdict(organ, mask, [*cuts, *beyond_the_data(mask, target)]), mask)
+
+
+def _on_the_atlases(mask: Mask, evidence: Evidence) -> Iterator[Finding]:
+    count, low = evidence.atlas_count, evidence.low_agreement
+    if count < MIN_ATLASES:
+        yield finding(f"rests on only {count} atlas{'es' * (count != 1)}")
+    elif low < _MIN_LOW_AGREEMENT:
+        how = f"have a Dice of {low:.2f} or less with it" if low >= 0.005 else "miss it altogether"
+        reason = f"the atlases disagree on its outline (some {how})"
+        yield finding(reason, mask, _worst(mask, evidence.agreement))
+    if 2 * evidence.unrefined > len(evidence.library_cc):
+        yield finding(f"the second registration failed for {evidence.unrefined} of the atlases")
+    if evidence.folded_share > _MAX_FOLDED_SHARE:
+        yield finding(f"the registrations fold in {evidence.folded_share:.1%} of it")
+    if not evidence.converged:
+        yield finding("the fusion did not settle")
+    if added := evidence.mended:
+        slices = np.flatnonzero(added.voxels.any(axis=(0, 1)))
+        if (length_mm := len(slices) * added.grid.spacing_mm[2]) > _MAX_MENDED_MM:
+            yield finding(f"{length_mm:.0f} mm of it were filled in to close a gap", added, slices)
+
+
+def _cuts(organ: Organ, mask: Mask, evidence: Evidence, target: WorkingScan) -> Iterator[Finding]:
+    long_enough = organ.tube and mask.length_mm >= _MIN_TUBE_SHARE * evidence.library_length_mm
+    last = mask.grid.shape[2] - 1
+    for edge in edges_met(mask, target.grid):
+        if not (edge == "lower" and long_enough):
+            k = {"lower": 0, "upper": last}.get(edge, last // 2)
+            yield finding(f"cut by the scan's {edge} edge", mask, [k])
+    if evidence.beyond_atlases and not long_enough:
+        yield finding("it stops where the atlases' scans stop, and may go on")
+
+
+def _on_the_scan(
+    organ: Organ, mask: Mask, evidence: Evidence, target: WorkingScan
+) -> Iterator[Finding]:
+    if evidence.similarity.whole < _MIN_SIMILARITY:
+        reason = "the scan looks unlike the atlases here, as with a tumour, surgery or streaks"
+        yield finding(reason, mask, _worst(mask, evidence.similarity))
+    near = slices_near(target.metal_mm, mask, _PLATE_MM if organ.is_bone else _METAL_MM)
+    if len(near) * target.hu.grid.voxel_cc > (_PLATE_CC if organ.is_bone else 0):
+        yield finding("metal lies in or beside it", mask, np.unique(near))
+
+
+def _on_the_size(
+    organ: Organ, mask: Mask, evidence: Evidence, *, is_cut: bool
+) -> Iterator[Finding]:
+    ratio = mask.volume_cc / float(np.median(evidence.library_cc))
+    if organ.tube:
+        ratio *= evidence.library_length_mm / mask.length_mm
+    if ratio > _MAX_VOLUME_RATIO or (ratio < 1 / _MAX_VOLUME_RATIO and not is_cut):
+        what = "cross-section" if organ.tube else "volume"
+        yield finding(f"its {what} is {ratio:.1f} times the library's median")
+
+
+def _worst(mask: Mask, profile: Profile) -> Ints:
+    """The slices that lose the most, so not merely the organ's tips."""
+    loss = (1 - profile.slices) * mask.voxels.sum(axis=(0, 1))
+    return np.argsort(-loss, kind="stable")[:_WORST_SLICES]
+
+
+def judge_union(organ: Organ, parts: Sequence[Contoured]) -> Contoured:
+    """A union is as good as its worst part; with a part missing it would mislead."""
+    findings = [
+        Finding(reason=f"{part.organ.name}: {each.reason}", z_mm=each.z_mm)
+        for part in parts
+        for each in part.result.findings
+    ]
+    masks = [part.mask for part in parts if part.mask]
+    mask = union(masks) if len(masks) == len(parts) else None
+    count = min(part.result.atlas_count for part in parts)
+    folded = max(part.result.folded_share for part in parts)
+    return Contoured(
+        organ, verdict(organ, mask, findings, atlas_count=count, folded_share=folded), mask
+    )

@@ -1,0 +1,1 @@
+"""RT Structure Sets and Segmentations, in and out."""

@@ -1,0 +1,235 @@
+"""Writes an RT Structure Set on a CT series, and reads it back before anyone else can."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset, dcmread, uid
+from pydicom.charset import convert_encodings
+from pydicom.dataelem import RawDataElement
+from pydicom.tag import Tag
+
+from atlasseg.anatomy.organs import Organ
+from atlasseg.anatomy.spelling import without_accents
+from atlasseg.formats.authorship import stamp
+from atlasseg.formats.dicom.conformance import check_referable, departures
+from atlasseg.formats.dicom.contours.rtstruct import (
+    check_belongs,
+    fill_structures,
+    read_structure_set,
+)
+from atlasseg.formats.dicom.ct.planes import Plane
+from atlasseg.formats.dicom.ct.series import IDENTITY, Series
+from atlasseg.formats.dicom.files import lenient
+from atlasseg.formats.dicom.writing import decimal, item, new_instance, new_uid, save
+from atlasseg.imaging.planes.drawing import Contour, Holes, draw
+from atlasseg.imaging.planes.stack import Stack
+from atlasseg.imaging.resample import resample_mask
+from atlasseg.imaging.volumes import Mask
+from atlasseg.runtime.errors import AtlassegError
+
+_IF_PRESENT = ("IssuerOfPatientID", "StudyDescription")
+_DETACHED_STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"
+
+
+@dataclass(frozen=True, eq=False)
+class Drawn:
+    """A contour to write. An `automatic` one is ours, and nobody has reviewed it."""
+
+    organ: Organ
+    mask: Mask
+    description: str = ""
+    automatic: bool = False
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """How the contours were made. `algorithm` is the method behind the automatic ones."""
+
+    label: str
+    description: str
+    algorithm: str = ""
+    created: datetime = field(default_factory=datetime.now)
+
+
+def write_rtstruct(
+    path: Path, series: Series, structures: Sequence[Drawn], made: Provenance, holes: Holes
+) -> list[str]:
+    """Returns notices on where the file departs from IHE-RO's profile, or inherits a fault."""
+    check_referable(series)
+    contours = [draw(structure.mask, series.stack, holes) for structure in structures]
+    with lenient():
+        dataset = _header(series, made)
+        for number, (structure, drawn) in enumerate(zip(structures, contours, strict=True), 1):
+            _add_roi(dataset, number, structure, made, series.stack)
+            dataset.ROIContourSequence.append(_roi_contour(number, structure.organ, drawn, series))
+        copy_identity(series.file.path, dataset)
+        save(dataset, path)
+    _verify(path, series, structures)
+    return departures(dataset, series, contours)
+
+
+def _header(series: Series, made: Provenance) -> Dataset:
+    ct, now = series.file.header, made.created
+    dataset = new_instance(uid.RTStructureSetStorage, now)
+    referenced = item(
+        SeriesInstanceUID=ct.SeriesInstanceUID,
+        ContourImageSequence=image_references(series),
+    )
+    study = item(
+        ReferencedSOPClassUID=_DETACHED_STUDY_CLASS,
+        ReferencedSOPInstanceUID=ct.StudyInstanceUID,
+        RTReferencedSeriesSequence=[referenced],
+    )
+    frame = item(FrameOfReferenceUID=ct.FrameOfReferenceUID, RTReferencedStudySequence=[study])
+    dataset.update(
+        item(
+            Modality="RTSTRUCT",
+            SeriesInstanceUID=new_uid(),
+            SeriesNumber=1,
+            SeriesDescription=made.label,
+            InstanceNumber=1,
+            OperatorsName=None,
+            StructureSetLabel=made.label,
+            StructureSetName=made.label,
+            StructureSetDescription=plain_text(made.description, 1024),
+            StructureSetDate=f"{now:%Y%m%d}",
+            StructureSetTime=f"{now:%H%M%S}",
+            ReferencedFrameOfReferenceSequence=[frame],
+            StructureSetROISequence=[],
+            ROIContourSequence=[],
+            RTROIObservationsSequence=[],
+            ApprovalStatus="UNAPPROVED",
+        )
+    )
+    return dataset
+
+
+def copy_identity(path: Path, dataset: Dataset) -> None:
+    """Byte for byte, since a planning system compares these with the CT's. Do this last."""
+    ct = dcmread(path, force=True, stop_before_pixels=True)
+    stored = {key: ct.get_item(key, keep_deferred=True) for key in (*IDENTITY, *_IF_PRESENT)}
+    raw = [each for each in stored.values() if isinstance(each, RawDataElement) and each.value]
+    dataset.update(item(**dict.fromkeys(IDENTITY)))
+    if declared := ct.get("SpecificCharacterSet"):
+        dataset.SpecificCharacterSet = declared
+    elif not all(bytes(each.value or b"").isascii() for each in raw):
+        dataset.SpecificCharacterSet = "ISO_IR 100"
+    for element in raw:
+        dataset[element.tag] = element
+    declared = dataset.get("SpecificCharacterSet")
+    dataset.set_original_encoding(
+        True, True, convert_encodings(declared) if declared else "iso8859"
+    )
+
+
+def image_references(series: Series) -> list[Dataset]:
+    """An item for each of the series' files."""
+    images = [image_reference(plane, frame=False) for plane in series.planes]
+    return list({image.ReferencedSOPInstanceUID: image for image in images}.values())
+
+
+def image_reference(plane: Plane, *, frame: bool) -> Dataset:
+    """An item that names a plane's file and, with `frame`, its place in a multi-frame one."""
+    reference = item(
+        ReferencedSOPClassUID=plane.file.sop_class,
+        ReferencedSOPInstanceUID=plane.file.header.SOPInstanceUID,
+    )
+    if frame and plane.frame:
+        reference.ReferencedFrameNumber = plane.frame
+    return reference
+
+
+def generation(structure: Drawn, stack: Stack, made: Provenance) -> str:
+    """The stamp and the method of an automatic contour; empty for any other."""
+    if not (structure.automatic or made.algorithm):
+        return ""
+    stamped = stamp(stack.on_planes(structure.mask))
+    return plain_text(f"{stamped} {made.algorithm}", 64).strip()
+
+
+def _add_roi(
+    dataset: Dataset, number: int, structure: Drawn, made: Provenance, stack: Stack
+) -> None:
+    organ = structure.organ
+    entry = item(
+        ROINumber=number,
+        ReferencedFrameOfReferenceUID=dataset.ReferencedFrameOfReferenceSequence[
+            0
+        ].FrameOfReferenceUID,
+        ROIName=organ.roi_name,
+        ROIGenerationAlgorithm=None,
+    )
+    if stamped := generation(structure, stack, made):
+        entry.ROIGenerationAlgorithm = "AUTOMATIC"
+        entry.ROIGenerationDescription = stamped
+    if structure.description:
+        entry.ROIDescription = plain_text(structure.description, 1024)
+    observation = item(
+        ObservationNumber=number,
+        ReferencedROINumber=number,
+        RTROIInterpretedType=organ.roi_type,
+        ROIInterpreter=None,
+    )
+    if organ.fma:
+        code = item(CodeValue=str(organ.fma), CodingSchemeDesignator="FMA", CodeMeaning=organ.name)
+        observation.RTROIIdentificationCodeSequence = [code]
+    dataset.StructureSetROISequence.append(entry)
+    dataset.RTROIObservationsSequence.append(observation)
+
+
+def _roi_contour(number: int, organ: Organ, contours: Sequence[Contour], series: Series) -> Dataset:
+    roi = item(ReferencedROINumber=number, ROIDisplayColor=list(organ.rgb))
+    if contours:
+        roi.ContourSequence = [_contour(c, series.planes[c.plane]) for c in contours]
+    return roi
+
+
+def _contour(contour: Contour, plane: Plane) -> Dataset:
+    points = [[decimal(value) for value in point] for point in contour.points_mm.tolist()]
+    if np.ptp(contour.points_mm[:, 2]) < 1e-4 and len(plane.z_text) <= 16:
+        # Receivers compare this with the slice's own string.
+        points = [[x, y, plane.z_text] for x, y, _ in points]
+    points = [point for n, point in enumerate(points) if point != points[n - 1]]
+    stored = "\\".join(value for point in points for value in point).encode("ascii")
+    stored += b" " * (len(stored) % 2)
+    dataset = item(
+        ContourImageSequence=[image_reference(plane, frame=True)],
+        ContourGeometricType="CLOSED_PLANAR",
+        NumberOfContourPoints=len(points),
+    )
+    # Declared as already encoded, so that pydicom writes these very bytes.
+    dataset["ContourData"] = RawDataElement(
+        Tag("ContourData"), "DS", len(stored), stored, 0, True, True
+    )
+    dataset.set_original_encoding(True, True, "iso8859")
+    return dataset
+
+
+def plain_text(words: str, limit: int) -> str:
+    """In ASCII, which reads the same in every character set, and cut to `limit` characters."""
+    plain = without_accents(words).replace("\\", "/")
+    return "".join(c if " " <= c <= "~" else "?" for c in plain)[:limit]
+
+
+def _verify(path: Path, series: Series, structures: Sequence[Drawn]) -> None:
+    structure_set = read_structure_set(path)
+    check_belongs(structure_set, series)
+    found = {s.name: s.mask for s in fill_structures(structure_set, series, wanted=bool)}
+    for structure in structures:
+        name = structure.organ.roi_name
+        if name not in found or not _same_on_planes(found.pop(name), structure.mask, series):
+            raise AtlassegError(f"{name} did not read back from the RTSTRUCT as it was drawn")
+
+
+def _same_on_planes(found: Mask | None, drawn: Mask, series: Series) -> bool:
+    grid = series.stack.grid
+    corners_mm = np.concatenate([mask.grid.corners_mm for mask in (found, drawn) if mask])
+    *in_plane, _ = grid.window_round(corners_mm)
+    grid = grid.cropped((*in_plane, slice(0, grid.shape[2])))
+    differs = resample_mask(drawn, grid).voxels
+    if found:
+        differs ^= resample_mask(found, grid).voxels
+    return not differs[..., series.stack.slices].any()

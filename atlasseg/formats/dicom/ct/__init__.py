@@ -1,0 +1,1 @@
+"""CT series, in and out."""

@@ -1,0 +1,1 @@
+"""TOML, CSV and workbooks that users write."""

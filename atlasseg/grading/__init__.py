@@ -1,0 +1,1 @@
+"""The blind grading study."""

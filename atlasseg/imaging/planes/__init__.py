@@ -1,0 +1,1 @@
+"""A DICOM series' true planes, and the outlines that lie on them."""

@@ -1,1 +1,0 @@
-"""Decides which registrations and contours can be trusted."""

@@ -1,0 +1,1 @@
+"""The start pose and block matching."""

@@ -1,0 +1,1 @@
+"""Output that appears whole, resumes, and replaces nothing of a user's."""

@@ -1,0 +1,1 @@
+"""Commissioning: leave-one-out scores, their statistics and their record."""

@@ -1,0 +1,142 @@
+"""A validation's folder as a record: a later run adds to it, or first puts it aside whole."""
+
+import shutil
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from atlasseg.contouring.recipe import Recipe
+from atlasseg.contouring.verdicts.limits import LIMITS
+from atlasseg.imaging.cases import joint_digest
+from atlasseg.runtime.output.archive import earlier_records, move_aside
+from atlasseg.runtime.output.folder import OutputFolder, is_intact
+from atlasseg.runtime.progress import Progress
+from atlasseg.validation.scores import CaseScores
+
+OUTPUTS = SCORES, REPORT, CONTENTS, _ = "scores.csv", "report.html", "record.json", LIMITS
+CASE_SCORES = "scores.json"
+_CASES = "cases"
+
+
+class Contents(BaseModel):
+    """What a finished record's report was made from."""
+
+    model_config = ConfigDict(frozen=True)
+
+    format_version: Literal[1] = 1
+    software: str
+    library_digest: str
+    organs_digest: str
+    recipes: tuple[dict[str, Any], ...]
+    cases: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """The record that one run writes to, and all that decides its scores."""
+
+    output: OutputFolder
+    software: str
+    library_digest: str
+    organs_digest: str
+    recipes: Sequence[Recipe]
+
+    def contents(self, cases: Collection[str]) -> Contents:
+        """What record.json says once these cases are reported."""
+        return Contents(
+            software=self.software,
+            library_digest=self.library_digest,
+            organs_digest=self.organs_digest,
+            recipes=tuple(recipe.model_dump(mode="json") for recipe in self.recipes),
+            cases=tuple(sorted(cases)),
+        )
+
+    def digest(self, case: str, recipe: Recipe) -> str:
+        """Of all that decides one case's scores."""
+        inputs = self.software, self.library_digest, self.organs_digest
+        return joint_digest(*inputs, case, recipe.model_dump_json())
+
+    def folder(self, pipeline: str) -> OutputFolder:
+        """Where each case's scores and masks are kept as soon as they are done."""
+        return OutputFolder(self.output.path / _CASES / pipeline)
+
+    def stored(self, case: str, recipe: Recipe) -> CaseScores | None:
+        """What an earlier run found from these very inputs."""
+        return self._reusable(self.folder(recipe.name).path / case, recipe)
+
+    def finished(self, cases: Collection[str]) -> list[CaseScores]:
+        """Of these cases, those that earlier runs did under every recipe."""
+        stored = ([self.stored(case, recipe) for recipe in self.recipes] for case in cases)
+        return [each for case in stored if all(case) for each in case if each]
+
+    def make_way(
+        self, targets: Collection[str], others: Collection[str], progress: Progress
+    ) -> None:
+        """Put the folder's record aside if this run would change or drop any of it.
+
+        Cases that are still valid are copied back, so that none is computed twice.
+        """
+        reported = {*targets, *(each.case for each in self.finished(others))}
+        if conflict := self._conflict(self.contents(reported)):
+            moved = move_aside(self.output, [*OUTPUTS, _CASES])
+            progress.notice(f"{conflict}, so the earlier record is now in {moved}")
+        for earlier in earlier_records(self.output):
+            self._take_back(earlier, [*targets, *others])
+
+    def _reusable(self, folder: Path, recipe: Recipe) -> CaseScores | None:
+        stored = _read_scores(folder / CASE_SCORES)
+        if stored and stored.inputs_digest == self.digest(folder.name, recipe):
+            return stored if is_intact(folder) else None
+        return None
+
+    def _conflict(self, later: Contents) -> str:
+        """Why this run cannot simply add to what the folder holds."""
+        path = self.output.path
+        if any((path / name).exists() for name in OUTPUTS):
+            try:
+                earlier = Contents.model_validate_json((path / CONTENTS).read_bytes())
+            except (FileNotFoundError, ValidationError):
+                return "The folder's report is from other software, or does not say what made it"
+            if change := next(_changes(earlier, later), ""):
+                return change
+        # A run that was cut off leaves cases, and no report of them.
+        for file in path.glob(f"{_CASES}/*/*/{CASE_SCORES}"):
+            digests = [self.digest(file.parent.name, recipe) for recipe in self.recipes]
+            if (stored := _read_scores(file)) and stored.inputs_digest not in digests:
+                return "The folder has cases from another library, recipe, site or software"
+        return ""
+
+    def _take_back(self, earlier: Path, cases: Sequence[str]) -> None:
+        for recipe in self.recipes:
+            here = self.folder(recipe.name)
+            for case in cases:
+                source = earlier / _CASES / recipe.name / case
+                if not (here.path / case).exists() and self._reusable(source, recipe):
+                    with here.folder(case) as copy:
+                        shutil.copytree(source, copy, dirs_exist_ok=True)
+
+
+def _changes(earlier: Contents, later: Contents) -> Iterator[str]:
+    if earlier.software != later.software:
+        yield "The software has changed"
+    if earlier.library_digest != later.library_digest:
+        yield "The library has changed"
+    if earlier.organs_digest != later.organs_digest:
+        yield "The organs or the site file have changed"
+    for recipe in earlier.recipes:
+        if recipe not in later.recipes:
+            yield f"The recipe {recipe['name']} has changed or is not in this run"
+    if earlier.recipes[:1] != later.recipes[:1]:
+        yield "The report's pictures and curve are of the first recipe, which is now another"
+    if dropped := set(earlier.cases) - set(later.cases):
+        yield f"This run's report would lack {min(dropped)}"
+
+
+def _read_scores(path: Path) -> CaseScores | None:
+    try:
+        return CaseScores.model_validate_json(path.read_bytes())
+    except (OSError, ValidationError):
+        return None

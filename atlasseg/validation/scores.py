@@ -1,0 +1,90 @@
+"""The scores of a leave-one-out validation."""
+
+from dataclasses import asdict
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from atlasseg.contouring.results import OrganResult
+from atlasseg.contouring.verdicts.judge import Contoured
+from atlasseg.imaging.volumes import Mask
+from atlasseg.metrics.differences import Differences, differences
+from atlasseg.metrics.scores import Scores, dice, down_to_reference, score
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
+
+
+class Scored(_Record):
+    """One organ of one case under one recipe. `trimmed` is a tube down to the reference's end."""
+
+    case: str
+    organ: str
+    pipeline: str
+    result: OrganResult
+    whole: Scores
+    trimmed: Scores | None = None
+    differences: Differences | None = None
+    reference_flaw: str = ""
+
+    @property
+    def main(self) -> Scores:
+        return self.trimmed or self.whole
+
+    def row(self) -> dict[str, object]:
+        trimmed = asdict(self.trimmed) if self.trimmed else {}
+        return {
+            **self.model_dump(include={"case", "organ", "pipeline"}),
+            **asdict(self.whole),
+            **{f"trimmed_{key}": trimmed.get(key) for key in _TRIMMED_COLUMNS},
+            **self.result.model_dump(
+                include={"status", "atlas_count", "agreement", "low_agreement", "similarity"}
+            ),
+            "reasons": "; ".join(self.result.reasons),
+            "reference_flaw": self.reference_flaw,
+        }
+
+
+_TRIMMED_COLUMNS = (
+    "dice", "hausdorff_mm", "hd95_mm", "mean_surface_distance_mm", "surface_dice", "volume_cc",
+)  # fmt: skip
+
+
+class CaseScores(_Record):
+    """One case under one recipe.
+
+    On the curve against library size, `library_sizes` says how many of its atlases have each organ,
+    and `by_size` gives the organ's Dice with fewer.
+    """
+
+    format_version: Literal[1] = 1
+    case: str
+    pipeline: str
+    inputs_digest: str
+    error: str = ""
+    organs: tuple[Scored, ...]
+    library_sizes: dict[str, int] = {}
+    by_size: dict[int, dict[str, float]] = {}
+
+
+def scored(contoured: Contoured, reference: Mask, case: str, pipeline: str, flaw: str) -> Scored:
+    organ, mask = contoured.organ, contoured.mask
+    return Scored(
+        case=case,
+        organ=organ.name,
+        pipeline=pipeline,
+        result=contoured.result,
+        whole=score(mask, reference),
+        trimmed=score(mask and down_to_reference(mask, reference), reference)
+        if organ.tube
+        else None,
+        differences=differences(reference, mask, tube=organ.tube) if mask else None,
+        reference_flaw=flaw,
+    )
+
+
+def main_dice(contoured: Contoured, reference: Mask) -> float:
+    if (mask := contoured.mask) is None:
+        return 0.0
+    return dice(down_to_reference(mask, reference) if contoured.organ.tube else mask, reference)

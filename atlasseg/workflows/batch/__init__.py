@@ -1,0 +1,1 @@
+"""Runs many cases through one session, and publishes each."""

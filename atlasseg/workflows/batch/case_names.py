@@ -1,0 +1,35 @@
+"""Gives each case an output folder that is its own, so that no other scan's result is replaced."""
+
+from collections.abc import Callable, Collection
+
+from atlasseg.contouring.results import Origin
+from atlasseg.formats.result_files import read_origin
+from atlasseg.formats.sources import Source
+from atlasseg.imaging.cases import joint_digest
+from atlasseg.runtime.output.folder import OutputFolder
+
+_DIGITS = 8
+
+
+def folder_name(
+    output: OutputFolder,
+    source: Source,
+    origin: Origin,
+    reserved: Collection[str],
+    is_same_case: Callable[[Origin, Origin], bool],
+) -> str:
+    """The folder that already has this case, or else the first free one.
+
+    `reserved` are the names of the run's cases.
+    """
+    owner = read_origin(output.path / source.name)
+    # More of the path tells nothing where every patient is exported to one place.
+    longer = () if owner and owner.source == origin.source else source.longer_names
+    code = joint_digest(origin.scan_digest, origin.patient_id, origin.series_uid, origin.source)
+    coded = f"{source.name}_{code[:_DIGITS]}"
+    names = [source.name, *(name for name in longer if name not in reserved), coded]
+    for name in names:
+        if (owner := read_origin(output.path / name)) and is_same_case(owner, origin):
+            return name
+    free = (n for n in names if not (output.is_taken(n) or read_origin(output.path / n)))
+    return next(free, f"{source.name}_{code}")

@@ -1,0 +1,118 @@
+"""Each key of a recipe changes what it says that it changes, or is refused."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from support import phantom
+
+from atlasseg.anatomy.organs import standard_dictionary
+from atlasseg.contouring.alignment import Selection, align
+from atlasseg.contouring.one_organ import contour
+from atlasseg.contouring.recipe import Recipe
+from atlasseg.formats.dicom.choice import Choices
+from atlasseg.formats.sources import find_cases
+from atlasseg.formats.text.recipes import read_recipe
+from atlasseg.formats.text.site import Site
+from atlasseg.registration.deformable import refinement
+from atlasseg.registration.prepare import prepare
+from atlasseg.registration.register import register
+from atlasseg.runtime.errors import InputError
+from atlasseg.workflows.batch.atlases import read_atlas
+
+BASE, ORGANS, DETAILS_MM = read_recipe("fast"), standard_dictionary(), (1.0, 3.0)
+
+
+def changed(path, value):
+    tables = table = BASE.model_dump(mode="json")
+    for key in path[:-1]:
+        table = table[key]
+    table[path[-1]] = value
+    return Recipe.model_validate(tables)
+
+
+@pytest.fixture(scope="module")
+def scene(library):
+    atlases = [read_atlas(each, Site(), Choices(), DETAILS_MM) for each in find_cases([library])]
+    return {mm: prepare(phantom(100).ct, mm) for mm in DETAILS_MM}, atlases
+
+
+@pytest.fixture(scope="module")
+def draw(scene):
+    scans, atlases = scene
+    alignments = [align(scans[3], atlas, BASE.registration) for atlas in atlases]
+
+    @cache
+    def drawn(recipe):
+        choice = Selection({"Parotid_L": frozenset(atlas.entry.name for atlas in atlases)})
+        own = {mm: scans[mm] for mm in recipe.details_mm}
+        return contour(ORGANS["Parotid_L"], own, atlases, alignments, choice, recipe).mask
+
+    return drawn
+
+
+@pytest.mark.parametrize(
+    ("table", "key", "value"),
+    [
+        ("refinement", "node_spacing", "20 mm"),
+        ("refinement", "steps", 1),
+        ("refinement", "bending_mm2", 300),
+        ("refinement", "stretching", 3),
+        ("fusion", "top", 2),
+        ("fusion", "sigma", "1 mm"),
+        ("fusion", "context", None),
+        ("fusion", "ranking", "lncc"),
+        ("fusion", "weighting", 4),
+        ("fusion", "prior", "uniform"),
+        ("fusion", "soft_labels", False),
+        ("fusion", "mrf", 2),
+        ("fusion", "contrast", 0),
+    ],
+)
+def test_a_key_of_the_last_steps_changes_the_contour(draw, table, key, value):
+    assert not np.array_equal(draw(changed((table, key), value)).voxels, draw(BASE).voxels)
+
+
+def test_a_fine_refinement_gets_images_as_fine_as_the_scan(draw, monkeypatch):
+    sides_mm, descend = [], refinement.descend
+
+    def watched(target, atlas, *rest):
+        sides_mm.extend([target.grid.spacing_mm, atlas.grid.spacing_mm])
+        return descend(target, atlas, *rest)
+
+    monkeypatch.setattr(refinement, "descend", watched)
+    draw(changed(("refinement", "voxel"), "1 mm"))
+    assert np.array(sides_mm) == pytest.approx(np.tile([2.5, 2.5, 3], (8, 1)))
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        (("affine", 0, "voxel"), "12 mm"),
+        (("affine", 0, "rigid_steps"), 0),
+        (("affine", 1, "affine_steps"), 0),
+        (("spline", 0, "voxel"), "15 mm"),
+    ],
+)
+def test_a_key_of_the_registration_changes_it(scene, path, value):
+    target, atlas = scene[0][3], scene[1][0].scans[3]
+    recipes = BASE, changed(("registration", *path), value)
+    assert len({register(target, atlas, each.registration).similarity for each in recipes}) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[tubes]\nenabled = false\nreach = 0.5", "reach needs enabled"),
+        ('[selection]\nmethod = "lle"\ncount = 3\nneighbours = 5', "fewer than neighbours"),
+        (
+            '[refinement]\nvoxel = "0.5 voxels"\nnode_spacing = "8 mm"\nsteps = 1\nbending_mm2 = 1',
+            "at least 1 voxel",
+        ),
+        ('name = "../../elsewhere"', "names a folder"),
+    ],
+)
+def test_a_key_that_could_not_act_is_refused(tmp_path, text, cause):
+    (tmp_path / "mine.toml").write_text(f'based_on = "default"\n{text}')
+    with pytest.raises(InputError, match=cause):
+        read_recipe(tmp_path / "mine.toml")

@@ -1,0 +1,136 @@
+"""Each compiled kernel against a plain NumPy twin, and each gradient against finite differences."""
+
+import numpy as np
+import pytest
+from scipy import ndimage
+from support import smooth_noise
+
+from atlasseg.imaging.grid import Grid
+from atlasseg.imaging.transforms import IDENTITY, Deformation, lattice_over
+from atlasseg.imaging.volumes import Image
+from atlasseg.registration.affine.blocks import Blocks, match_blocks
+from atlasseg.registration.deformable.free_form import Objective
+from atlasseg.registration.deformable.lbfgs import minimise
+from atlasseg.registration.deformable.lncc import RADIUS, VARIANCE_FLOOR, Lncc
+from atlasseg.registration.deformable.penalty import penalty
+from atlasseg.registration.deformable.spline_warp import SplineWarp
+from atlasseg.registration.settings import SplineLevel
+
+
+def plain_lncc(target, warped, valid):
+    def mean(values):
+        total = ndimage.uniform_filter(valid * 1.0, 5, mode="constant")
+        return ndimage.uniform_filter(valid * values, 5, mode="constant") / np.maximum(total, 1e-9)
+
+    r, w = target.astype(float), warped.astype(float)
+    variances = [mean(x * x) - mean(x) ** 2 + VARIANCE_FLOOR for x in (r, w)]
+    return ((mean(r * w) - mean(r) * mean(w))[valid] / np.sqrt(np.prod(variances, 0)[valid])).sum()
+
+
+def plain_penalty(offsets, spacing, bending, stretching):
+    total = 0.0
+    for a in range(3):
+        slope = np.diff(offsets.astype(float), axis=a + 1) / spacing[a]
+        total += stretching * (slope**2).sum()
+        total += bending * sum(
+            ((np.diff(slope, axis=b + 1) / spacing[b]) ** 2).sum() for b in range(3)
+        )
+    return total * np.prod(spacing)
+
+
+def central_difference(function, point, index, step=1e-4):
+    ahead, behind = point.astype(float), point.astype(float)
+    ahead[index] += step
+    behind[index] -= step
+    return (function(ahead) - function(behind)) / (2 * step)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_lncc_and_its_gradient(seed):
+    random = np.random.default_rng(seed)
+    shape = tuple(random.integers(4, 13, 3))
+    target, warped = smooth_noise(random, shape), smooth_noise(random, shape)
+    valid = random.random(shape) < 0.85
+    valid[..., -RADIUS:] = False
+    gradient = np.empty(shape, np.float32)
+    value = Lncc(target, valid)(warped, gradient)
+    assert value == pytest.approx(plain_lncc(target, warped, valid), abs=0.02)
+    for index in map(tuple, random.integers(0, shape, (25, 3))):
+        expected = central_difference(lambda w: plain_lncc(target, w, valid), warped, index)
+        assert gradient[index] == pytest.approx(expected, abs=2e-3)
+
+
+@pytest.mark.parametrize(("bending", "stretching"), [(3.0, 0.0), (0.0, 0.5), (2.0, 0.1)])
+def test_bending_energy_and_its_gradient(bending, stretching):
+    random = np.random.default_rng(0)
+    offsets, spacing = random.standard_normal((3, 5, 6, 7), np.float32), np.array([2.0, 3.0, 5.0])
+    energy, gradient = penalty(offsets, spacing, bending, stretching)
+    assert energy == pytest.approx(plain_penalty(offsets, spacing, bending, stretching), rel=1e-5)
+    for index in map(tuple, random.integers(0, offsets.shape, (40, 4))):
+        expected = central_difference(
+            lambda nodes: plain_penalty(nodes, spacing, bending, stretching), offsets, index
+        )
+        assert gradient[index] == pytest.approx(expected, rel=1e-3, abs=1e-3)
+
+
+def test_an_affine_does_not_bend_and_a_parabola_bends_by_its_curvature():
+    x, y, z = 4.0 * np.indices((6, 7, 8), np.float32)
+    spacing = np.full(3, 4.0)
+    assert penalty(np.stack([x + 2 * y, 3 - z, y]), spacing, 1, 0)[0] == pytest.approx(0, abs=1e-6)
+    energy, _ = penalty(np.stack([0.25 * x**2, 0 * x, 0 * x]), spacing, 1, 0)
+    assert energy == pytest.approx(0.5**2 * (4 * 7 * 8) * 4.0**3)
+
+
+def test_the_spline_warp_matches_scipy():
+    random = np.random.default_rng(1)
+    grid = Grid.from_spacing((14, 19, 23), 2)
+    atlas, lattice = smooth_noise(random, grid.shape), lattice_over(grid, np.full(3, 9.0))
+    offsets_mm = 3 * random.standard_normal((3, *lattice.shape), np.float32)
+    deformation = Deformation(IDENTITY, lattice, offsets_mm)
+    nodes = IDENTITY.indices_on(lattice, grid) + offsets_mm / 2
+    expected = ndimage.map_coordinates(
+        atlas, deformation.indices_on(grid, grid), order=1, mode="nearest"
+    )
+    assert SplineWarp(atlas, deformation.bases(grid)).forward(nodes) == pytest.approx(
+        expected, abs=1e-4
+    )
+
+
+def test_the_whole_objective_matches_finite_differences():
+    random = np.random.default_rng(2)
+    grid = Grid.from_spacing((20, 20, 20), (2, 2, 3))
+    target, atlas = (Image(grid, smooth_noise(random, grid.shape, 2.5)) for _ in range(2))
+    lattice = lattice_over(grid, np.full(3, 12.0))
+    offsets = random.standard_normal((3, *lattice.shape), np.float32)
+    level = SplineLevel(voxel="2 mm", node_spacing="12 mm", steps=1, bending_mm2=20, stretching=0.1)
+    objective = Objective(target, atlas, Deformation(IDENTITY, lattice, offsets), level)
+    gradient = objective(offsets)[1]
+    for _ in range(5):
+        step = 0.02 * (random.standard_normal(offsets.shape, np.float32) + np.sign(gradient))
+        change = (objective(offsets + step)[0] - objective(offsets - step)[0]) / 2
+        assert np.vdot(gradient, step) == pytest.approx(change, rel=0.02)
+
+
+def test_the_block_search_finds_the_best_correlation():
+    random = np.random.default_rng(3)
+    grid = Grid.from_spacing((16, 16, 16), 1)
+    image, other = (Image(grid, smooth_noise(random, grid.shape, 1)) for _ in range(2))
+    corners = random.integers(3, 10, (12, 3))
+    centres, matches = match_blocks(Blocks(image, corners), other, IDENTITY)
+    for corner, shift in zip(corners, matches - centres, strict=True):
+        block = image.voxels[tuple(slice(c, c + 4) for c in corner)].ravel()
+        scores = np.zeros((7, 7, 7))
+        for trial in np.ndindex(7, 7, 7):
+            there = other.voxels[tuple(slice(c, c + 4) for c in corner + trial - 3)]
+            scores[trial] = np.corrcoef(block, there.ravel())[0, 1]
+        best = np.array(np.unravel_index(scores.argmax(), scores.shape)) - 3
+        assert np.abs(shift - best).max() <= 0.5
+
+
+def test_the_optimiser_finds_the_bottom_of_a_bowl():
+    weights, bottom = np.linspace(1, 30, 20), np.linspace(-3, 3, 20)
+
+    def bowl(point):
+        return float(weights @ (point - bottom) ** 2), 2 * weights * (point - bottom)
+
+    assert minimise(bowl, np.zeros(20), 60, max_move=1) == pytest.approx(bottom, abs=1e-3)
