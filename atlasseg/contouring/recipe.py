@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from atlasseg.fusion.settings import FusionSettings, Steps, TubeSettings
 from atlasseg.registration.settings import (
@@ -22,13 +22,24 @@ def _folder_name(name: str) -> str:
     return as_text(name)
 
 
+class ReviewLimits(Settings):
+    """Where an organ is flagged for review. These limits change no mask."""
+
+    # Set on half of OpenKBP, to flag under a quarter of its organs; see docs/accuracy.md.
+    min_agreement: float = Field(default=0.54, ge=0, le=1)
+    min_similarity: float = Field(default=0.45, ge=-1, le=1)
+
+
 class Recipe(Settings):
+    """The tables of a recipe file, one for each step of the method."""
+
     name: Annotated[str, AfterValidator(_folder_name)]
     registration: RegistrationSettings
     selection: SelectionSettings = AllAtlases()
     refinement: SplineLevel | None = None
     fusion: FusionSettings
     tubes: TubeSettings = TubeSettings()
+    review: ReviewLimits = ReviewLimits()
 
     @property
     def local_detail_mm(self) -> float:

@@ -62,5 +62,5 @@ def _changes(stated: dict[str, object], recipe: Recipe) -> list[str]:
     # Reading it as a recipe fills in the keys that did not exist when it was stored.
     with suppress(ValidationError):
         stated = Recipe.model_validate(stated).model_dump(mode="json")
-    tables = recipe.model_dump(mode="json", exclude={"name"})
+    tables = recipe.model_dump(mode="json", exclude={"name", "review"})
     return [f"[{name}]" for name, table in tables.items() if stated.get(name) != table]
