@@ -25,7 +25,7 @@ def timed(out: Path, *arguments: object) -> Run:
     call = list(map(str, [sys.executable, "-m", "atlasseg", *arguments, "--out", out]))
     start, peak, cpu = time.monotonic(), 0, {}
     process = psutil.Popen(call, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    while process.propagate() is None:
+    while process.poll() is None:
         with suppress(psutil.Error):
             family = [process, *process.children(recursive=True)]
             cpu |= {each.pid: sum(each.cpu_times()[:2]) for each in family}

@@ -4,12 +4,49 @@ import tarfile
 from functools import cache
 from pathlib import Path
 
+import commands
 import pytest
+from filelock import FileLock
 from selenium import webdriver
-from support import files_in, phantom, run
+from support import files_in, phantom
+from threadpoolctl import threadpool_limits
 
 from atlasseg.formats.cases import write_nifti_case
 from atlasseg.workflows.demo import write_dicom_phantom
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _session():
+    """Idle BLAS threads would spin on the cores that other tests need."""
+    with pytest.MonkeyPatch.context() as patch, threadpool_limits(1), commands.AT_THE_END:
+        patch.setenv("OPENBLAS_NUM_THREADS", "1")
+        yield
+
+
+@pytest.fixture
+def shared_worker():
+    """For a test that calls a workflow itself, and is not about the cluster."""
+    with commands.shared_worker():
+        yield
+
+
+@pytest.fixture(scope="session")
+def made_once(tmp_path_factory):
+    """Gives a folder that `make` has filled, in whichever of pytest's processes asked first."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def made(name, make):
+        folder, done = base / "once" / name / name, base / f"{name}.done"
+        with FileLock(base / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.parent.mkdir(parents=True, exist_ok=True)
+                make(folder)
+                done.touch()
+        return folder
+
+    return made
 
 
 @pytest.fixture(scope="session")
@@ -54,30 +91,32 @@ def program():
 
 
 @pytest.fixture(scope="session")
-def library(tmp_path_factory):
+def library(made_once):
     """Four synthetic atlases. Copy it before changing it."""
-    folder = tmp_path_factory.mktemp("synthetic") / "library"
-    for seed in range(1, 5):
-        write_nifti_case(folder / f"atlas_{seed}", phantom(seed).ct, phantom(seed).masks)
-    return folder
+
+    def make(folder):
+        for seed in range(1, 5):
+            write_nifti_case(folder / f"atlas_{seed}", phantom(seed).ct, phantom(seed).masks)
+
+    return made_once("library", make)
 
 
 @pytest.fixture(scope="session")
-def patient(tmp_path_factory):
+def patient(made_once):
     """A synthetic DICOM case with its true organs. Copy it before changing it."""
-    folder = tmp_path_factory.mktemp("synthetic") / "patient"
-    write_dicom_phantom(phantom(100), folder)
-    return folder
+    return made_once("patient", lambda folder: write_dicom_phantom(phantom(100), folder))
 
 
 @pytest.fixture(scope="session")
-def contoured(library, patient, tmp_path_factory):
-    """What `segment` wrote for the synthetic patient. Copy it before changing it."""
-    out = tmp_path_factory.mktemp("run") / "out"
-    before = files_in(patient) | files_in(library)
-    run("segment", patient, "--atlases", library, "--out", out)
-    assert files_in(patient) | files_in(library) == before
-    return out / "patient"
+def contoured(library, patient, made_once):
+    """What `segment` wrote for the patient, on two workers. Copy it before changing it."""
+
+    def make(out):
+        before = files_in(patient) | files_in(library)
+        commands.run_apart("segment", patient, "--atlases", library, "--out", out, "--workers", 2)
+        assert files_in(patient) | files_in(library) == before
+
+    return made_once("out", make) / "patient"
 
 
 @pytest.fixture(scope="session")

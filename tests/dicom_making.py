@@ -8,6 +8,8 @@ from pydicom import Dataset, uid
 from atlasseg.formats.cases import read_case
 from atlasseg.formats.dicom.choice import Choices
 from atlasseg.formats.sources import find_case
+from atlasseg.imaging.grid import Grid
+from atlasseg.imaging.volumes import Image
 
 AXIAL = (1, 0, 0, 0, 1, 0)
 POSITIONS = {
@@ -178,3 +180,34 @@ def structure_set(rois, series=SERIES, **attributes):
 def read(folder, series=(), structure_sets=(), contours=True):
     choices = Choices(tuple(series), tuple(structure_sets))
     return read_case(find_case(folder), choices, bool if contours else None)
+
+
+def noise_image(shape=(48, 40, 4)):
+    voxels = np.random.default_rng(0).integers(-1000, 2000, shape)
+    return Image(Grid.from_spacing(shape, (1, 2, 3), (-5, 6, 7)), voxels)
+
+
+def write_enhanced(path, image, order):
+    dataset = ct_slice(image.voxels.T[order] + 100 * np.array(order)[:, None, None], (0, 0, 0))
+    for keyword in (
+        "ImagePositionPatient",
+        "ImageOrientationPatient",
+        "PixelSpacing",
+        "RescaleSlope",
+    ):
+        delattr(dataset, keyword)
+    dataset.SOPClassUID, dataset.NumberOfFrames = uid.EnhancedCTImageStorage, len(order)
+    dataset.SharedFunctionalGroupsSequence = [
+        item(
+            PixelMeasuresSequence=[item(PixelSpacing=[2, 1])],
+            PlaneOrientationSequence=[item(ImageOrientationPatient=[1, 0, 0, 0, 1, 0])],
+        )
+    ]
+    dataset.PerFrameFunctionalGroupsSequence = [
+        item(
+            PlanePositionSequence=[item(ImagePositionPatient=[*image.grid.to_world([0, 0, k])])],
+            PixelValueTransformationSequence=[item(RescaleSlope=1, RescaleIntercept=-100 * k)],
+        )
+        for k in order
+    ]
+    save(dataset, path)

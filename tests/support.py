@@ -2,22 +2,31 @@
 
 import csv
 import json
-import subprocess
-import sys
 import time
 from functools import cache
 
 import numpy as np
+from commands import command as command
+from commands import run as run
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from atlasseg.anatomy.naming import name_structures
+from atlasseg.anatomy.organs import standard_dictionary
 from atlasseg.anatomy.phantom import make_phantom
+from atlasseg.formats.dicom.contours.rtstruct_writer import Provenance
 from atlasseg.formats.images.files import read_mask
+from atlasseg.formats.text.site import read_site
+from atlasseg.fusion.propagation import RegisteredAtlas
+from atlasseg.imaging.cases import Structure
 from atlasseg.imaging.grid import Grid, translation
 from atlasseg.imaging.resample import resample_mask, warp
-from atlasseg.imaging.transforms import Affine
+from atlasseg.imaging.scans import WorkingScan
+from atlasseg.imaging.transforms import IDENTITY, Affine, Deformation, lattice_over
 from atlasseg.imaging.volumes import Image, Mask
 
+MADE = Provenance("AUTO", "Automatic", "a method")
+DICTIONARY = standard_dictionary()
 FIVE_ORGANS = ("Brainstem", "SpinalCord", "Parotid_L", "Parotid_R", "Bone_Mandible")
 BENCHMARK_ATLASES = [f"pt_{n:03d}" for n in (2, 4, 13, 17, 20, 21, 24, 30, 31, 34)]
 BENCHMARK_TARGETS = [f"pt_{n:03d}" for n in (54, 59, 60, 61, 62, 66)]
@@ -26,19 +35,6 @@ BENCHMARK_TARGETS = [f"pt_{n:03d}" for n in (54, 59, 60, 61, 62, 66)]
 @cache
 def phantom(seed):
     return make_phantom(seed, (2.5, 2.5, 3.0))
-
-
-def command(*arguments):
-    return [sys.executable, "-m", "atlasseg", *map(str, arguments)]
-
-
-def run(*arguments, expect=0):
-    """The real command. `.text` has both streams."""
-    done = subprocess.run(command(*arguments), capture_output=True, text=True, check=False)
-    done.text = done.stdout + done.stderr
-    assert "Traceback" not in done.text, done.text
-    assert done.returncode == expect, done.text
-    return done
 
 
 def linked(folder, source, names):
@@ -117,3 +113,21 @@ def wait_until(condition, seconds=120):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.05)
     return found
+
+
+def still_atlas(mask, scan=None):
+    """An atlas that needs no moving."""
+    scan = scan or mask.grid
+    lattice = lattice_over(scan, np.full(3, 10.0))
+    still = Deformation(IDENTITY, lattice, np.zeros((3, *lattice.shape), np.float32))
+    return RegisteredAtlas(mask.trimmed(), WorkingScan(scan, mask, *[None] * 5), still)
+
+
+def organs_of(names, dictionary=DICTIONARY):
+    mask = phantom(1).masks["Brainstem"]
+    return [n.organ for n in name_structures([Structure(n, mask) for n in names], dictionary)]
+
+
+def site_from(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "site.toml").write_text(text, encoding=encoding)
+    return read_site(tmp_path / "site.toml")

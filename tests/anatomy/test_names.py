@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
-from support import phantom, turned
+from support import organs_of, phantom, site_from, turned
 
 from atlasseg.anatomy.body import find_body
 from atlasseg.anatomy.naming import name_structures, names_planning_aid
 from atlasseg.anatomy.organs import standard_dictionary
 from atlasseg.anatomy.sides import side_of
-from atlasseg.formats.text.site import read_site
 from atlasseg.imaging.cases import Structure
 from atlasseg.runtime.errors import InputError
 from atlasseg.workflows.convert import safe_name
@@ -34,16 +33,6 @@ NOT_ORGANS = (
     "Brainstem_opt|SPINAL CORD2|Parotid_L~|Cochlear|Orbital|Thyroid cartilage|Parotid L R|Kidney_L|"
     "Eye_L-Lens|Lt Eye - Lens|Brainstem_L|Eye|Parotid|"
 )
-
-
-def organs_of(names, dictionary=ORGANS):
-    mask = phantom(1).masks["Brainstem"]
-    return [n.organ for n in name_structures([Structure(n, mask) for n in names], dictionary)]
-
-
-def site_from(tmp_path, text, encoding="utf-8"):
-    (tmp_path / "site.toml").write_text(text, encoding=encoding)
-    return read_site(tmp_path / "site.toml")
 
 
 @pytest.mark.parametrize("organ", SPELLINGS)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from test_names import ORGANS, organs_of, site_from
+from support import DICTIONARY, organs_of, site_from
 
 from atlasseg.anatomy.naming import name_structures
 from atlasseg.imaging.cases import Structure
@@ -74,7 +74,7 @@ def block(cc):
     return Mask(Grid.from_spacing([1, 1, cc], [10, 10, 10], [0, 0, 0]), np.ones((1, 1, cc), bool))
 
 
-def organs_by_volume(volumes_cc, dictionary=ORGANS):
+def organs_by_volume(volumes_cc, dictionary=DICTIONARY):
     structures = [Structure(name, block(cc)) for name, cc in volumes_cc.items()]
     return [naming.organ for naming in name_structures(structures, dictionary)]
 
@@ -98,7 +98,7 @@ def test_the_plainer_of_two_names_is_used():
 
 def test_a_tumour_named_after_its_site_is_not_that_organ():
     structures = [Structure("Tongue", block(9), is_target=True), Structure("Oropharynx", block(9))]
-    assert [n.organ for n in name_structures(structures, ORGANS)] == [None, "Oropharynx"]
+    assert [n.organ for n in name_structures(structures, DICTIONARY)] == [None, "Oropharynx"]
 
 
 def test_an_orbit_is_told_from_the_eye_by_its_volume():

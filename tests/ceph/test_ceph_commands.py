@@ -128,6 +128,7 @@ def test_a_second_run_adds_to_a_folder_and_loses_nothing(demo, tmp_path):
     assert kept.read_bytes() == before[out / "a.json"]
 
 
+@pytest.mark.usefixtures("shared_worker")
 def test_workers_give_the_same_points_as_none(demo, tmp_path, monkeypatch):
     monkeypatch.setattr("atlasseg.ceph.locating._WORTH_A_CLUSTER", 1)
     [found] = locate([demo / "patient" / "images"], demo / "model.ceph", tmp_path / "out")
@@ -194,6 +195,7 @@ def test_the_seed_alone_decides_a_model_of_any_landmarks(five_points, tmp_path):
         (lambda points: points[[2, 1, 0, 3, 4]], "synthetic_003: .*order of its points"),
     ],
 )
+@pytest.mark.usefixtures("shared_worker")
 def test_points_that_cannot_be_the_images_are_refused(five_points, tmp_path, change, cause):
     path = five_points[1] / "synthetic_003.txt"
     write_points(path, change(read_points(path)[path.stem]))
@@ -212,6 +214,7 @@ def test_copies_of_an_image_share_a_fold():
     assert (folds[2], np.bincount(folds[:8]).tolist()) == (folds[8], [2, 2, 2, 2])
 
 
+@pytest.mark.usefixtures("shared_worker")
 def test_a_validation_reports_and_resumes(tmp_path, browser, monkeypatch):
     images, points, out = (tmp_path / name for name in ("images", "points", "out"))
     write_synthetic(images, points, range(10))

@@ -2,17 +2,15 @@ import nibabel as nib
 import numpy as np
 import pytest
 from scipy import ndimage
-from support import smooth_noise
+from support import smooth_noise, still_atlas
 
 from atlasseg.formats.text.recipes import read_recipe
 from atlasseg.fusion.fuse import fuse
 from atlasseg.fusion.labels import ABSTAIN, FULL, PropagatedLabels, top_ranked
-from atlasseg.fusion.propagation import RegisteredAtlas, fusion_grid, propagate
+from atlasseg.fusion.propagation import fusion_grid, propagate
 from atlasseg.fusion.settings import Staple, Steps, Vote
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.local_statistics import local_mean, local_moments
-from atlasseg.imaging.scans import WorkingScan
-from atlasseg.imaging.transforms import IDENTITY, Deformation, lattice_over
 from atlasseg.imaging.volumes import Image, Mask
 
 PAPER = Steps(top=7, sigma="1.5 voxels")
@@ -146,14 +144,6 @@ def test_counts_do_not_stall_on_a_whole_scan():
     whole = fuse(labels, Staple()).support.voxels[:, 0, 0]
     line = PropagatedLabels(Grid.from_spacing((512, 8, 8), 1), marks[:, :, :8, :8])
     assert whole == pytest.approx(fuse(line, Staple()).support.voxels[:, 0, 0], abs=1e-3)
-
-
-def still_atlas(mask, scan=None):
-    """An atlas that needs no moving."""
-    scan = scan or mask.grid
-    lattice = lattice_over(scan, np.full(3, 10.0))
-    still = Deformation(IDENTITY, lattice, np.zeros((3, *lattice.shape), np.float32))
-    return RegisteredAtlas(mask.trimmed(), WorkingScan(scan, mask, *[None] * 5), still)
 
 
 def test_an_atlas_abstains_beyond_its_scan():

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 from scipy import ndimage
-from support import smooth_noise
-from test_fusion import still_atlas
+from support import smooth_noise, still_atlas
 
 from atlasseg.fusion.propagation import fusion_grid, propagate
 from atlasseg.fusion.tubes import down_to_reach, unbroken

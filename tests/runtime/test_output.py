@@ -1,7 +1,6 @@
 import errno
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -62,12 +61,13 @@ def test_a_kill_between_the_two_renames_loses_nothing(tmp_path, survived):
     (tmp_path / "case" / "notes").write_text("mine")
     script = f"""
 import os, pathlib
-from test_output import publish
+from atlasseg.runtime.output.folder import output_folder
 rename, left = pathlib.Path.rename, iter(range({survived}))
 pathlib.Path.rename = lambda a, b: (rename(a, b), next(left, None) is None and os._exit(9))
-publish(pathlib.Path({str(tmp_path)!r}), a="2")
+with output_folder(pathlib.Path({str(tmp_path)!r})) as output, output.folder("case") as folder:
+    (folder / "a").write_text("2")
 """
-    killed = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, check=False)
+    killed = subprocess.run([sys.executable, "-c", script], check=False)
     assert killed.returncode == 9
     with output_folder(tmp_path):
         assert contents(tmp_path / "case") == {"a": "12"[survived], "notes": "mine"}

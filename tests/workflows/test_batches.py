@@ -13,6 +13,7 @@ from unittest.mock import Mock
 
 import psutil
 import pytest
+from commands import run_apart
 from distributed import Client
 from support import command, files_in, phantom, result_of, run, summary_of, wait_until
 
@@ -62,7 +63,7 @@ def started(call, **settings):
         try:
             yield process
         finally:
-            if process.propagate() is None:
+            if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
 
 
@@ -97,6 +98,7 @@ def test_only_what_changed_is_done_again(cases, library, expected, tmp_path):
     assert [row["case"] for row in summary_of(out)] == sorted([*NAMES, another])
 
 
+@pytest.mark.usefixtures("shared_worker")
 def test_another_build_and_an_unexpected_fault(cases, library, tmp_path, monkeypatch):
     options = Options(organs=("Parotid_L",), compute=Compute(1))
     [first] = segment([cases / "case_0"], library, tmp_path, options)
@@ -232,6 +234,7 @@ def test_a_killed_worker_and_a_killed_client_change_no_mask(cases, library, expe
     )
 
 
+@pytest.mark.usefixtures("shared_worker")
 def test_a_batch_that_loses_every_worker_ends_once_and_resumes(
     cases, library, tmp_path, monkeypatch
 ):
@@ -289,6 +292,6 @@ def test_a_cluster_behind_tls(cases, library, expected, tmp_path, program, monke
     with dask_cluster(tmp_path / "cluster", 1, "tls") as (address, _):
         assert address.startswith("tls://127.0.0.1")
         options = "--atlases", library, "--out", tmp_path / "out", *QUICK, "--scheduler", address
-        run("segment", cases / "case_0", *options)
+        run_apart("segment", cases / "case_0", *options)
     assert masks_in(tmp_path / "out").items() < masks_in(expected).items()
     assert masks_in(tmp_path / "out")

@@ -120,6 +120,7 @@ def as_the_first_release_wrote_it(path):
     dataset.save_as(path)
 
 
+@pytest.mark.usefixtures("shared_worker")
 def test_our_own_contours_are_no_atlas_until_someone_has_passed_them(contoured, patient, tmp_path):
     library = tmp_path / "library"
     changes = {

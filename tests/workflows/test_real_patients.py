@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from dicom_making import compress, read, write_image
+from other_programs import plastimatch_masks, validator_errors
 from pydicom import uid
 from support import (
     BENCHMARK_ATLASES,
@@ -18,7 +19,6 @@ from support import (
     same_region,
     turned,
 )
-from test_rtstruct_writing import plastimatch_masks, validator_errors
 
 from atlasseg.anatomy.naming import organ_named
 from atlasseg.anatomy.organs import standard_dictionary

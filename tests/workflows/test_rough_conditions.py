@@ -51,6 +51,7 @@ def test_of_an_image_and_a_series_the_one_that_is_not_read_is_named(tmp_path):
     assert (len(case.structures), "series/ct0.dcm" in case.notices[0]) == (1, True)
 
 
+@pytest.mark.usefixtures("shared_worker")
 def test_a_summary_that_is_open_in_a_spreadsheet_ends_no_batch(library, tmp_path, monkeypatch):
     """Windows refuses to replace a file that is open."""
     out, replace = tmp_path / "out", Path.replace

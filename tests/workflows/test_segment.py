@@ -8,6 +8,7 @@ import numpy as np
 import pydicom
 import pytest
 from dicom_making import read
+from other_programs import plastimatch_masks, validator_errors
 from support import (
     linked,
     mask_of,
@@ -19,7 +20,6 @@ from support import (
     smooth_noise,
     summary_of,
 )
-from test_rtstruct_writing import plastimatch_masks, validator_errors
 
 from atlasseg import __version__
 from atlasseg.formats.cases import write_nifti_case

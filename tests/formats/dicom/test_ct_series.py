@@ -11,11 +11,12 @@ from dicom_making import (
     ct_slice,
     edit,
     instance,
-    item,
+    noise_image,
     read,
     save,
     square,
     structure_set,
+    write_enhanced,
     write_image,
     write_series,
 )
@@ -34,11 +35,6 @@ def linear_field(grid):
     """Values that say where each voxel is, and are different on every side."""
     points_mm = grid.to_world(np.moveaxis(np.indices(grid.shape), 0, -1))
     return points_mm @ [3, 7, 11]
-
-
-def noise_image(shape=(48, 40, 4)):
-    voxels = np.random.default_rng(0).integers(-1000, 2000, shape)
-    return Image(Grid.from_spacing(shape, (1, 2, 3), (-5, 6, 7)), voxels)
 
 
 def test_slices_are_ordered_by_position_alone(tmp_path):
@@ -149,32 +145,6 @@ def test_files_with_no_preamble_and_no_suffix(tmp_path, implicit):
         dataset = ct_slice(np.full((4, 4), z), (0, 0, z))
         dataset.save_as(tmp_path / f"IM{z}", implicit_vr=implicit, little_endian=True)
     assert read(tmp_path).ct.voxels[0, 0].tolist() == [0, 2, 4]
-
-
-def write_enhanced(path, image, order):
-    dataset = ct_slice(image.voxels.T[order] + 100 * np.array(order)[:, None, None], (0, 0, 0))
-    for keyword in (
-        "ImagePositionPatient",
-        "ImageOrientationPatient",
-        "PixelSpacing",
-        "RescaleSlope",
-    ):
-        delattr(dataset, keyword)
-    dataset.SOPClassUID, dataset.NumberOfFrames = uid.EnhancedCTImageStorage, len(order)
-    dataset.SharedFunctionalGroupsSequence = [
-        item(
-            PixelMeasuresSequence=[item(PixelSpacing=[2, 1])],
-            PlaneOrientationSequence=[item(ImageOrientationPatient=[1, 0, 0, 0, 1, 0])],
-        )
-    ]
-    dataset.PerFrameFunctionalGroupsSequence = [
-        item(
-            PlanePositionSequence=[item(ImagePositionPatient=[*image.grid.to_world([0, 0, k])])],
-            PixelValueTransformationSequence=[item(RescaleSlope=1, RescaleIntercept=-100 * k)],
-        )
-        for k in order
-    ]
-    save(dataset, path)
 
 
 def test_enhanced_multi_frame(tmp_path):

@@ -5,9 +5,9 @@ import pydicom
 import pytest
 import shapely
 from dicom_making import read
+from other_programs import validator_errors
 from scipy import ndimage
-from support import same_region
-from test_rtstruct_writing import MADE, validator_errors
+from support import MADE, same_region
 
 from atlasseg.anatomy.naming import organ_named
 from atlasseg.anatomy.organs import Organ, standard_dictionary

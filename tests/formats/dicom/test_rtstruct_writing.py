@@ -1,5 +1,3 @@
-import subprocess
-
 import numpy as np
 import pydicom
 import pytest
@@ -12,24 +10,24 @@ from dicom_making import (
     STUDY,
     ct_slice,
     edit,
+    noise_image,
     read,
     save,
+    write_enhanced,
     write_image,
     write_series,
 )
-from support import random_grid, same_region, smooth_noise
-from test_ct_series import noise_image, write_enhanced
+from other_programs import plastimatch_masks, validator_errors
+from support import MADE, random_grid, same_region, smooth_noise
 
 from atlasseg.anatomy.organs import Organ, standard_dictionary
 from atlasseg.formats.dicom.contours import rtstruct_writer
-from atlasseg.formats.dicom.contours.rtstruct_writer import Drawn, Provenance, write_rtstruct
-from atlasseg.formats.images.files import read_mask
+from atlasseg.formats.dicom.contours.rtstruct_writer import Drawn, write_rtstruct
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.planes.drawing import draw_slice
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.runtime.errors import AtlassegError, InputError
 
-MADE = Provenance("AUTO", "Automatic", "a method")
 ORGANS = standard_dictionary()
 
 
@@ -55,20 +53,6 @@ def contours_of(dataset):
 
 def points_of(contour):
     return np.reshape(contour.ContourData, (-1, 3)).astype(float)
-
-
-def validator_errors(program, path):
-    done = subprocess.run([program("dciodvfy"), path], capture_output=True, check=False)
-    lines = done.stderr.decode("latin-1").splitlines()
-    assert {"RTStructureSet", "CTImage"} & set(lines), lines
-    return [line for line in lines if "Error" in line]
-
-
-def plastimatch_masks(program, rtstruct, ct_folder, out):
-    arguments = ["--input", rtstruct, "--referenced-ct", ct_folder, "--output-prefix", out]
-    call = [program("plastimatch"), "convert", *arguments, "--prefix-format", "nrrd"]
-    subprocess.run(call, check=True, capture_output=True)
-    return {path.stem: read_mask(path) for path in out.glob("*.nrrd")}
 
 
 @pytest.mark.parametrize("seed", range(24))

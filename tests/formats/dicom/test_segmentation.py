@@ -12,7 +12,9 @@ from dicom_making import (
     edit,
     instance,
     item,
+    noise_image,
     save,
+    write_enhanced,
     write_image,
     write_series,
 )
@@ -20,7 +22,6 @@ from pydicom import uid
 from pydicom.pixels import pack_bits
 from pydicom.sr.codedict import codes
 from support import phantom, random_grid, reordered, same_region, smooth_noise
-from test_ct_series import noise_image, write_enhanced
 
 from atlasseg.anatomy.organs import standard_dictionary
 from atlasseg.formats.dicom.contours.rtstruct_writer import Drawn, Provenance
