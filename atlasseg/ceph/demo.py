@@ -20,6 +20,8 @@ _SEEDS = {"training": range(1, 13), "patient": [100]}
 
 @dataclass(frozen=True)
 class Demo:
+    """The tracing, its mean distance from the true landmarks, and the folder that it is in."""
+
     tracing: Tracing
     error_mm: float
     folder: Path

@@ -1,14 +1,11 @@
 """`ceph locate`: traces radiographs with a model."""
 
 import shutil
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
-from pydantic import ValidationError
 
 from atlasseg.ceph.clinical.layout import why_not_standard
 from atlasseg.ceph.engine.search import DOUBTFUL
@@ -24,9 +21,12 @@ from atlasseg.ceph.radiographs import (
 )
 from atlasseg.ceph.results import Tracing
 from atlasseg.ceph.tracing import trace
+from atlasseg.runtime.cluster.look_ahead import finish_in_order
 from atlasseg.runtime.cluster.tasks import Compute, Pending, start_cluster
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output.folder import OutputFolder, output_folder
+from atlasseg.runtime.output.records import read_record, write_record
+from atlasseg.runtime.paths import AnyPath, AnyPaths, as_paths
 from atlasseg.runtime.progress import SILENT, Progress
 from atlasseg.runtime.text import as_text
 
@@ -40,15 +40,16 @@ _WORTH_A_CLUSTER = 16
 
 
 def locate(
-    images: Sequence[Path],
-    model_path: Path,
-    out: Path,
+    images: AnyPaths,
+    model_path: AnyPath,
+    out: AnyPath,
     pixel_mm: float | None = None,
     compute: Compute | None = None,
     progress: Progress = SILENT,
     on_result: Callable[[Tracing], None] = lambda _: None,
 ) -> list[Tracing]:
     """Write each image's points, record and picture, and the tables of all that `out` holds."""
+    images, out = as_paths(images), Path(out)
     stated_scale(pixel_mm)
     files, model = find_radiographs(images, progress), read_model(model_path)
     if reason := why_not_standard(model.shape.mean):
@@ -82,12 +83,12 @@ def _traced(
         yield from (_drawn(model, _read(path, pixel_mm), *names) for *names, path in jobs)
         return
     with start_cluster(compute, progress) as cluster:
-        sent, queue = cluster.send(model), deque[Pending[_Drawn]]()
-        for *names, path in jobs:
-            queue.append(cluster.run(_drawn, sent, cluster.read(_read, path, pixel_mm), *names))
-            if len(queue) > 2 * cluster.worker_count:
-                yield queue.popleft().result()
-        yield from (each.result() for each in queue)
+        sent = cluster.send(model)
+        started = (
+            cluster.run(_drawn, sent, cluster.read(_read, path, pixel_mm), *names)
+            for *names, path in jobs
+        )
+        yield from finish_in_order(started, Pending.result, lambda: 2 * cluster.worker_count)
 
 
 def _read(path: Path, pixel_mm: float | None) -> Radiograph | InputError:
@@ -121,7 +122,7 @@ def _published(output: OutputFolder, found: Tracing, picture: bytes) -> Tracing:
                 # Every patient's film may be saved to one path.
                 shelf = folder / _EARLIER / earlier.image_digest[:8]
                 _copy([output.path / name for name in (record, points, drawing)], shelf)
-            (folder / record).write_text(found.model_dump_json(indent=2), encoding="utf-8")
+            write_record(folder / record, found)
             if found.landmarks:
                 write_points(folder / points, found.pixels)
                 (folder / drawing).write_bytes(picture)
@@ -137,7 +138,5 @@ def _copy(files: Sequence[Path], folder: Path) -> None:
 
 
 def _stored(path: Path) -> Tracing | None:
-    with suppress(OSError, ValidationError):
-        found = Tracing.model_validate_json(path.read_bytes())
-        return found if path.name == f"{found.image}.json" else None
-    return None
+    found = read_record(path, Tracing)
+    return found if found and path.name == f"{found.image}.json" else None

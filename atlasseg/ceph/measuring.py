@@ -1,6 +1,5 @@
 """`ceph measure`: the measurements of points that a person placed or corrected."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from atlasseg.ceph.files.point_files import namesakes, read_points
 from atlasseg.ceph.radiographs import find_radiographs, read_radiograph, stated_scale
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output.folder import output_folder
+from atlasseg.runtime.paths import AnyPath, AnyPaths, as_paths
 from atlasseg.runtime.progress import SILENT, Progress
 
 
@@ -25,13 +25,14 @@ class Measured:
 
 
 def measure(
-    points: Sequence[Path],
-    out: Path | None = None,
+    points: AnyPaths,
+    out: AnyPath | None = None,
     pixel_mm: float | None = None,
-    images: Path | None = None,
+    images: AnyPath | None = None,
     progress: Progress = SILENT,
 ) -> list[Measured]:
     """With `out`, write measurements.csv there. `images` is for the pixel size of DICOM files."""
+    points = as_paths(points)
     stated_scale(pixel_mm)
     tracings: dict[str, Points] = {}
     for path in points:
@@ -39,7 +40,7 @@ def measure(
         if twice := found.keys() & tracings.keys():
             raise InputError(f"{path}: has {min(twice)!r}, which came before. Measure it apart")
         tracings |= found
-    files = find_radiographs([images], progress) if images else {}
+    files = find_radiographs([Path(images)], progress) if images else {}
     file_of = {name: files[image] for image, name in namesakes(tracings, files).items()}
     results = [
         _withheld(name, f"{images} has no image of this name")
@@ -50,7 +51,7 @@ def measure(
     if all(each.error for each in results):
         raise InputError(f"{results[0].image}: has no measurements: {results[0].error}")
     if out:
-        with output_folder(out, points, "ceph measure") as output, output.files() as folder:
+        with output_folder(Path(out), points, "ceph measure") as output, output.files() as folder:
             rows = {each.image: each.measurements for each in results}
             tables.write_measurements(folder / tables.MEASUREMENTS, rows)
     return results

@@ -15,6 +15,7 @@ from atlasseg.ceph.engine.forest import Forest
 from atlasseg.ceph.engine.shape import ShapeModel
 from atlasseg.imaging.arrays import Array
 from atlasseg.runtime.errors import InputError, reading
+from atlasseg.runtime.paths import AnyPath
 from atlasseg.runtime.settings import Settings
 
 FORMAT_VERSION = 1
@@ -77,7 +78,9 @@ def is_model(path: Path) -> bool:
     return start.startswith(b"PK") and _HEADER.encode() in start
 
 
-def read_model(path: Path) -> Model:
+def read_model(path: AnyPath) -> Model:
+    """Open a model that `train` wrote. Raises `InputError` on any other file, or a damaged one."""
+    path = Path(path)
     if not is_model(path):
         raise InputError(f"{path}: is not a model made by `atlasseg ceph train`")
     with reading(path, "The model is damaged: copy or train it again"):

@@ -24,6 +24,7 @@ from atlasseg.formats.dicom.files import (
 )
 from atlasseg.imaging.arrays import Floats
 from atlasseg.runtime.errors import InputError, reading
+from atlasseg.runtime.paths import AnyPath
 from atlasseg.runtime.progress import SILENT, Progress
 from atlasseg.runtime.text import as_text
 
@@ -54,6 +55,7 @@ class Scale:
         return np.asarray((pixels.real + 0.5) * self.aspect + (pixels.imag + 0.5) * 1j)
 
     def pixels(self, places: Points) -> Points:
+        """From a `Pyramid`'s places to pixel indices."""
         return np.asarray(places.real / self.aspect - 0.5 + (places.imag - 0.5) * 1j)
 
 
@@ -68,11 +70,13 @@ class Radiograph:
 
     @classmethod
     def of(cls, grey: Floats, scale: Scale, notices: tuple[str, ...] = ()) -> "Radiograph":
+        """From grey values, in rows from the top."""
         digest = hashlib.sha256(np.ascontiguousarray(grey).data).hexdigest()
         return cls(Pyramid.of(grey, scale.aspect), scale, digest, notices)
 
 
 def stated_scale(pixel_mm: float | None) -> Scale:
+    """The scale that the user gave, if any. Raises `InputError` if no pixel has that size."""
     if pixel_mm is not None and not PIXEL_MM[0] <= pixel_mm <= PIXEL_MM[1]:
         raise InputError(
             f"--pixel-mm must be from {PIXEL_MM[0]:g} to {PIXEL_MM[1]:g}, got {pixel_mm:g}"
@@ -116,9 +120,9 @@ def _is_image(path: Path) -> bool:
     return path.is_file() and path.name.upper() != "DICOMDIR" and starts_as_dicom(path)
 
 
-def read_radiograph(path: Path, pixel_mm: float | None = None) -> Radiograph:
+def read_radiograph(path: AnyPath, pixel_mm: float | None = None) -> Radiograph:
     """`pixel_mm` takes the place of the size that a DICOM file states."""
-    stated = stated_scale(pixel_mm)
+    path, stated = Path(path), stated_scale(pixel_mm)
     with reading(path):
         grey, own = _dicom(path) if starts_as_dicom(path) else (_picture(path), Scale())
     if not np.isfinite(grey).all():

@@ -42,6 +42,7 @@ class Tracing(_Record):
 
     @classmethod
     def failed(cls, image: str, source: str, reason: str, digest: str = "") -> "Tracing":
+        """The record of a radiograph that could not be traced."""
         return cls(
             image=image, source=source, image_digest=digest, status="failed", reasons=(reason,)
         )

@@ -14,9 +14,11 @@ from atlasseg.ceph.engine.stages import PLAN, Plan, Stage
 from atlasseg.ceph.files.point_files import matched, read_points
 from atlasseg.ceph.model import Header, Model, Search, is_model, write_model
 from atlasseg.ceph.radiographs import Scale, find_radiographs, read_radiograph, stated_scale
+from atlasseg.runtime.cluster.stages import wait_for
 from atlasseg.runtime.cluster.tasks import Cluster, Compute, Pending, start_cluster
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output.folder import output_file
+from atlasseg.runtime.paths import AnyPath
 from atlasseg.runtime.progress import SILENT, Progress
 
 MIN_IMAGES = 3
@@ -43,14 +45,16 @@ class Traced:
 
 @dataclass(frozen=True, eq=False)
 class Case:
+    """A traced radiograph whose pixels are on a worker."""
+
     traced: Traced
     example: Pending[Example]
 
 
 def train(
-    images: Path,
-    points: Path,
-    out: Path,
+    images: AnyPath,
+    points: AnyPath,
+    out: AnyPath,
     seed: int = 0,
     pixel_mm: float | None = None,
     compute: Compute | None = None,
@@ -59,9 +63,9 @@ def train(
 ) -> Model:
     """Train on every image that has points, and write the model to the file `out`."""
     stated_scale(pixel_mm)
-    pairs = paired(images, points, progress)
+    pairs = paired(Path(images), Path(points), progress)
     with (
-        output_file(out, is_model) as file,
+        output_file(Path(out), is_model) as file,
         start_cluster(compute or Compute(), progress) as cluster,
     ):
         cases = load(cluster, pairs, pixel_mm, progress)
@@ -88,12 +92,12 @@ def load(
     pixel_mm: float | None,
     progress: Progress,
 ) -> list[Case]:
+    """Read the radiographs onto the workers. Raises `InputError` on points that cannot be right."""
     progress.start(_READING, len(pairs))
     read = [cluster.read(_read, name, *pair, pixel_mm) for name, pair in pairs.items()]
     known = [cluster.run(_traced, each) for each in read]
     examples = [cluster.run(_example, each) for each in read]
-    for _ in cluster.as_done(known):
-        progress.advance(_READING)
+    wait_for(cluster, known, progress, _READING)
     cases = [
         Case(traced.result(), example) for traced, example in zip(known, examples, strict=True)
     ]
@@ -145,6 +149,7 @@ def _check_layouts(tracings: Sequence[Traced]) -> None:
 def trained(
     cluster: Cluster, cases: Sequence[Case], plan: Plan, seed: int, progress: Progress, label: str
 ) -> Model:
+    """Grow the detector, and a forest for each stage and landmark. `label` is for `progress`."""
     tracings, examples = [case.traced for case in cases], [case.example for case in cases]
     shape = ShapeModel.learned([each.places for each in tracings])
     detector = cluster.run(learn, examples, shape.mean, None, plan.detection, seed)
@@ -154,8 +159,7 @@ def trained(
     ]
     pending = [detector, *(forest for row in rows for forest in row)]
     progress.start(label, len(pending))
-    for _ in cluster.as_done(pending):
-        progress.advance(label)
+    wait_for(cluster, pending, progress, label)
     header = Header(
         images=len(cases),
         seed=seed,

@@ -1,12 +1,11 @@
 """`ceph validate`: k-fold cross-validation."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from atlasseg.ceph.engine.pose import Points, as_pairs, as_points
 from atlasseg.ceph.engine.search import Fit, search
@@ -18,10 +17,13 @@ from atlasseg.ceph.model import Model
 from atlasseg.ceph.radiographs import Radiograph, read_radiograph, stated_scale
 from atlasseg.ceph.training import MIN_IMAGES, Case, load, paired, trained
 from atlasseg.imaging.cases import joint_digest
+from atlasseg.runtime.cluster.stages import wait_for
 from atlasseg.runtime.cluster.tasks import Cluster, Compute, start_cluster
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output.archive import copy_aside, is_copy, move_aside
-from atlasseg.runtime.output.folder import OutputFolder, is_intact, output_folder
+from atlasseg.runtime.output.folder import OutputFolder, output_folder
+from atlasseg.runtime.output.records import read_record, reusable_record, write_record
+from atlasseg.runtime.paths import AnyPath
 from atlasseg.runtime.progress import SILENT, Progress
 from atlasseg.runtime.version import software
 
@@ -40,11 +42,11 @@ class _Fold(BaseModel):
 
 
 def validate(
-    images: Path,
-    points: Path,
-    out: Path,
+    images: AnyPath,
+    points: AnyPath,
+    out: AnyPath,
     folds: int = 4,
-    observer: Path | None = None,
+    observer: AnyPath | None = None,
     seed: int = 0,
     pixel_mm: float | None = None,
     compute: Compute | None = None,
@@ -55,10 +57,11 @@ def validate(
 
     An earlier record in `out` that this run would change is first put aside whole.
     """
+    images, points, out = Path(images), Path(points), Path(out)
     stated_scale(pixel_mm)
     pairs = paired(images, points, progress)
     _check_folds(np.arange(len(pairs)) % min(max(folds, 1), len(pairs)), folds)
-    second = _observed(observer, pairs, progress) if observer else {}
+    second = _observed(Path(observer), pairs, progress) if observer else {}
     with output_folder(out, [images, points], "ceph validate") as output:
         output.check_files(OUTPUTS)
         with start_cluster(compute or Compute(), progress) as cluster:
@@ -87,8 +90,8 @@ def validate(
 
 
 def _make_way(output: OutputFolder, digest: str, progress: Progress) -> None:
-    folds = filter(None, map(_read_fold, output.path.glob(f"fold-*/{_RECORD}")))
-    digests = {fold.inputs_digest for fold in folds}
+    folds = (read_record(path, _Fold) for path in output.path.glob(f"fold-*/{_RECORD}"))
+    digests = {fold.inputs_digest for fold in folds if fold}
     has_report = any((output.path / name).exists() for name in OUTPUTS)
     if digests - {digest} or (has_report and not digests):
         moved = move_aside(output, _record_names(output))
@@ -158,8 +161,7 @@ def _searched(
     sent = cluster.send(model)
     radiographs = (cluster.read(read_radiograph, case.traced.path, pixel_mm) for case in cases)
     fits = [cluster.run(_search, sent, each, rank=-1) for each in radiographs]
-    for _ in cluster.as_done(fits):
-        progress.advance(label)
+    wait_for(cluster, fits, progress, label)
     return [each.result() for each in fits]
 
 
@@ -171,18 +173,11 @@ def _store(output: OutputFolder, name: str, digest: str, fits: Sequence[Fit]) ->
     rows = [np.column_stack([as_pairs(fit.places), fit.confidence]).tolist() for fit in fits]
     with output.folder(name) as folder:
         record = _Fold(inputs_digest=digest, fits=rows, matches=[fit.match for fit in fits])
-        (folder / _RECORD).write_text(record.model_dump_json(), encoding="utf-8")
+        write_record(folder / _RECORD, record)
 
 
 def _stored(folder: Path, digest: str) -> list[Fit] | None:
-    record = _read_fold(folder / _RECORD)
-    if record and record.inputs_digest == digest and is_intact(folder):
+    if record := reusable_record(folder / _RECORD, _Fold, digest):
         pairs = zip(np.array(record.fits), record.matches, strict=True)
         return [Fit(as_points(rows), rows[:, 2], match) for rows, match in pairs]
-    return None
-
-
-def _read_fold(path: Path) -> _Fold | None:
-    with suppress(OSError, ValidationError):
-        return _Fold.model_validate_json(path.read_bytes())
     return None

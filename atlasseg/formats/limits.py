@@ -18,6 +18,7 @@ MIN_CONTOURING_EXTENT_MM = 30.0
 
 
 def check_shape(shape: Sequence[int], source: object) -> None:
+    """Raise `InputError` on an empty array, or one larger than any scan."""
     if min(shape) < 1 or max(shape) > MAX_AXIS_VOXELS or math.prod(shape) > MAX_VOXELS:
         raise InputError(
             f"{source}: the header claims {' × '.join(map(str, shape))} voxels; the limits are "
@@ -26,6 +27,7 @@ def check_shape(shape: Sequence[int], source: object) -> None:
 
 
 def check_grid(grid: Grid, source: object) -> None:
+    """Raise `InputError` on a shape, a voxel size or an extent that no scan has."""
     check_shape(grid.shape, source)
     sides_mm, (least_mm, most_mm) = grid.spacing_mm, VOXEL_MM
     too_long = (sides_mm * grid.shape).max() > MAX_EXTENT_MM

@@ -1,4 +1,4 @@
-"""What the graders' marks show."""
+"""What the graders' ratings show."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from atlasseg.grading.study import GAP_DAYS, GRADES, MANUAL, Key, Mark
+from atlasseg.grading.study import GAP_DAYS, GRADES, MANUAL, Key, Rating
 from atlasseg.metrics.statistics import lower_bound, rank_sum_p, signed_rank_p, t_lower_bound
 
 _T = TypeVar("_T")
@@ -73,6 +73,8 @@ class TimeSaved:
 
 @dataclass(frozen=True)
 class Analysis:
+    """What a study found: the contents of analysis.json."""
+
     grades: tuple[Tally, ...]
     as_good_as_manual: tuple[Share, ...]
     dice_by_grade: tuple[DiceByGrade, ...]
@@ -80,34 +82,38 @@ class Analysis:
     notices: tuple[str, ...]
 
 
-def analyse(marks: Sequence[Mark], key: Key) -> Analysis:
-    graded = [mark for mark in marks if mark.grade]
-    manual = {_subject(mark): mark for mark in graded if mark.entry.version == MANUAL}
+def analyse(ratings: Sequence[Rating], key: Key) -> Analysis:
+    """Unblind the ratings, and compare each version with the manual contours."""
+    graded = [rating for rating in ratings if rating.grade]
+    manual = {_subject(rating): rating for rating in graded if rating.entry.version == MANUAL}
     pairs = [
-        (mark, manual[_subject(mark)])
-        for mark in graded
-        if mark.entry.version != MANUAL and _subject(mark) in manual
+        (rating, manual[_subject(rating)])
+        for rating in graded
+        if rating.entry.version != MANUAL and _subject(rating) in manual
     ]
     return Analysis(
         tuple(_tallies(graded, pairs)),
         tuple(_shares(graded, pairs, key)),
         tuple(_dice_by_grade([auto for auto, by_hand in pairs if by_hand.grade == "A"])),
-        tuple(_time_saved(marks)),
-        (*_notices(graded, key), *sorted(notice for mark in marks for notice in mark.notices)),
+        tuple(_time_saved(ratings)),
+        (
+            *_notices(graded, key),
+            *sorted(notice for rating in ratings for notice in rating.notices),
+        ),
     )
 
 
-def _subject(mark: Mark) -> tuple[str, str, str]:
-    return mark.grader, mark.entry.case, mark.organ
+def _subject(rating: Rating) -> tuple[str, str, str]:
+    return rating.grader, rating.entry.case, rating.organ
 
 
-def _cell(mark: Mark) -> tuple[str, str, str]:
-    return mark.grader, mark.organ, mark.entry.version
+def _cell(rating: Rating) -> tuple[str, str, str]:
+    return rating.grader, rating.organ, rating.entry.version
 
 
-def _rank(mark: Mark) -> int:
+def _rank(rating: Rating) -> int:
     """Lower is better."""
-    return GRADES.index(mark.grade)
+    return GRADES.index(rating.grade)
 
 
 def _grouped(items: Iterable[_T], key: Callable[[_T], _K]) -> dict[_K, list[_T]]:
@@ -117,18 +123,18 @@ def _grouped(items: Iterable[_T], key: Callable[[_T], _K]) -> dict[_K, list[_T]]
     return dict(sorted(groups.items(), key=lambda group: repr(group[0])))
 
 
-def _tallies(graded: Sequence[Mark], pairs: Sequence[tuple[Mark, Mark]]) -> Iterator[Tally]:
+def _tallies(graded: Sequence[Rating], pairs: Sequence[tuple[Rating, Rating]]) -> Iterator[Tally]:
     paired = _grouped(pairs, lambda pair: _cell(pair[0]))
-    for cell, marks in _grouped(graded, _cell).items():
-        ranks = np.array([[_rank(mark) for mark in pair] for pair in paired.get(cell, [])])
-        counts = tuple(sum(mark.grade == grade for mark in marks) for grade in GRADES)
+    for cell, ratings in _grouped(graded, _cell).items():
+        ranks = np.array([[_rank(rating) for rating in pair] for pair in paired.get(cell, [])])
+        counts = tuple(sum(rating.grade == grade for rating in ratings) for grade in GRADES)
         yield Tally(*cell, counts, signed_rank_p(*ranks.T) if len(ranks) else None)
 
 
 def _shares(
-    graded: Sequence[Mark], pairs: Sequence[tuple[Mark, Mark]], key: Key
+    graded: Sequence[Rating], pairs: Sequence[tuple[Rating, Rating]], key: Key
 ) -> Iterator[Share]:
-    seen = {(mark.grader, mark.entry.case) for mark in graded}
+    seen = {(rating.grader, rating.entry.case) for rating in graded}
     for (grader, version), group in _grouped(
         pairs, lambda p: (p[0].grader, p[0].entry.version)
     ).items():
@@ -139,8 +145,8 @@ def _shares(
         yield Share(grader, version, len(good), missed, float(np.mean(good)), *bounds)
 
 
-def _dice_by_grade(marks: Sequence[Mark]) -> Iterator[DiceByGrade]:
-    cells = _grouped(marks, _cell) | _grouped(marks, lambda m: (m.grader, ALL, m.entry.version))
+def _dice_by_grade(ratings: Sequence[Rating]) -> Iterator[DiceByGrade]:
+    cells = _grouped(ratings, _cell) | _grouped(ratings, lambda m: (m.grader, ALL, m.entry.version))
     for cell, group in cells.items():
         a, b, c = dice = [[m.entry.dice[m.organ] for m in group if m.grade == g] for g in GRADES]
         yield DiceByGrade(
@@ -152,35 +158,35 @@ def _dice_by_grade(marks: Sequence[Mark]) -> Iterator[DiceByGrade]:
         )
 
 
-def _time_saved(marks: Sequence[Mark]) -> Iterator[TimeSaved]:
+def _time_saved(ratings: Sequence[Rating]) -> Iterator[TimeSaved]:
     """A contour graded B or C counts only once it has an editing time."""
     timed = [
-        mark
-        for mark in marks
-        if mark.entry.version != MANUAL
-        and mark.grading_s is not None
-        and (mark.grade == "A" or mark.editing_s)
+        rating
+        for rating in ratings
+        if rating.entry.version != MANUAL
+        and rating.grading_s is not None
+        and (rating.grade == "A" or rating.editing_s)
     ]
     for cell, group in _grouped(
         timed, lambda m: (m.organ, m.entry.version, bool(m.editing_s))
     ).items():
         if scratch := [
-            mark.scratch_s for mark in marks if mark.organ == cell[0] and mark.scratch_s
+            rating.scratch_s for rating in ratings if rating.organ == cell[0] and rating.scratch_s
         ]:
-            spent = [(mark.grading_s or 0) + (mark.editing_s or 0) for mark in group]
+            spent = [(rating.grading_s or 0) + (rating.editing_s or 0) for rating in group]
             mean_s, scratch_s = float(np.mean(spent)), float(np.mean(scratch))
             saved, p = 1 - mean_s / scratch_s, rank_sum_p(spent, scratch)
             yield TimeSaved(*cell, len(spent), mean_s, len(scratch), scratch_s, saved, p)
 
 
-def _notices(graded: Sequence[Mark], key: Key) -> Iterator[str]:
+def _notices(graded: Sequence[Rating], key: Key) -> Iterator[str]:
     total = sum(len(entry.dice) for entry in key.entries)
-    for grader, marks in _grouped(graded, lambda mark: mark.grader).items():
-        if len(marks) < total:
-            yield f"{grader} graded {len(marks)} of the {total} contours"
-        if undated := sum(not mark.graded_at for mark in marks):
+    for grader, ratings in _grouped(graded, lambda rating: rating.grader).items():
+        if len(ratings) < total:
+            yield f"{grader} graded {len(ratings)} of the {total} contours"
+        if undated := sum(not rating.graded_at for rating in ratings):
             yield f"{undated} of {grader}'s grades have no ISO date to check the gap by"
-        for case, same in _grouped(marks, lambda mark: mark.entry.case).items():
+        for case, same in _grouped(ratings, lambda rating: rating.entry.case).items():
             days = sorted({(when.date(), m.entry.code) for m in same for when in m.graded_at})
             if any(x != y and (b - a).days < GAP_DAYS for (a, x), (b, y) in pairwise(days)):
                 yield f"{grader} graded two versions of {case} under {GAP_DAYS} days apart"

@@ -27,6 +27,7 @@ from atlasseg.reports.pages import render
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output.folder import is_intact, output_folder
 from atlasseg.runtime.output.private import write_private
+from atlasseg.runtime.paths import AnyPath, AnyPaths, as_paths
 from atlasseg.runtime.progress import SILENT, Progress
 from atlasseg.workflows.batch.publish import stored_results
 
@@ -35,9 +36,9 @@ _STAGE = "Cases"
 
 
 def prepare_study(
-    cases: Sequence[Path],
-    automatic: Sequence[Path],
-    out: Path,
+    cases: AnyPaths,
+    automatic: AnyPaths,
+    out: AnyPath,
     organs: Sequence[str] = (),
     site: Site | None = None,
     choices: Choices | None = None,
@@ -48,6 +49,7 @@ def prepare_study(
 
     Graders get `out/graders`. The key is beside that folder, and only its owner can read it.
     """
+    cases, automatic, out = as_paths(cases), as_paths(automatic), Path(out)
     site, choices, sources = site or Site(), choices or Choices(), find_cases(cases, progress)
     check_choices(choices, sources)
     asked = {site.dictionary.require(name).name for name in organs}

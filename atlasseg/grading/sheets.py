@@ -15,7 +15,7 @@ from atlasseg.anatomy.organs import standard_dictionary
 from atlasseg.anatomy.spelling import spelling
 from atlasseg.formats.text.tables import Table, read_tables
 from atlasseg.grading.corrections import Moment, Statement, standing
-from atlasseg.grading.study import GRADES, Entry, Key, Mark
+from atlasseg.grading.study import GRADES, Entry, Key, Rating
 from atlasseg.runtime.errors import InputError
 
 COLUMNS = ("grader", "code", "organ", "grade", "grading_s", "editing_s", "scratch_s", "graded_at")
@@ -41,8 +41,8 @@ class _Row:
     statements: Mapping[str, Statement]
 
 
-def read_sheets(paths: Sequence[Path], key: Key) -> list[Mark]:
-    """One mark for each grader and contour, whatever the order of the files and their rows.
+def read_sheets(paths: Sequence[Path], key: Key) -> list[Rating]:
+    """One rating for each grader and contour, whatever the order of the files and their rows.
 
     A row that stands twice, as in a sheet saved after each sitting, counts once. Of two values that
     differ, the later one counts.
@@ -51,13 +51,13 @@ def read_sheets(paths: Sequence[Path], key: Key) -> list[Mark]:
     for row in _filled_rows(sorted(set(paths)), key):
         by_contour[row.grader.casefold(), row.entry.code, row.organ].append(row)
     spellings: dict[str, str] = {}
-    marks = [
-        _mark(spellings.setdefault(grader, rows[0].grader), rows)
+    ratings = [
+        _rating(spellings.setdefault(grader, rows[0].grader), rows)
         for (grader, _, _), rows in by_contour.items()
     ]
-    if not any(mark.grade for mark in marks):
+    if not any(rating.grade for rating in ratings):
         raise InputError("the sheets hold no grade")
-    return marks
+    return ratings
 
 
 def _filled_rows(paths: Sequence[Path], key: Key) -> Iterator[_Row]:
@@ -175,7 +175,7 @@ def _moment(text: str) -> Moment | None:
     return Moment(start, timedelta(seconds=_PRECISIONS_S[parts.lastindex or 0]))
 
 
-def _mark(grader: str, rows: Sequence[_Row]) -> Mark:
+def _rating(grader: str, rows: Sequence[_Row]) -> Rating:
     entry, organ = rows[0].entry, rows[0].organ
     values: dict[str, Any] = {"grade": None}
     notices: list[str] = []
@@ -187,7 +187,9 @@ def _mark(grader: str, rows: Sequence[_Row]) -> Mark:
             notices += _notices(given, latest, subject)
     moments = (row.statements["grade"].made for row in rows if "grade" in row.statements)
     graded_at = sorted({moment.start.replace(tzinfo=None) for moment in moments if moment})
-    return Mark(grader, entry, organ, **values, graded_at=tuple(graded_at), notices=tuple(notices))
+    return Rating(
+        grader, entry, organ, **values, graded_at=tuple(graded_at), notices=tuple(notices)
+    )
 
 
 def _latest(given: Sequence[Statement], subject: str, column: str) -> Statement:

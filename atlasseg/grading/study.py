@@ -1,4 +1,4 @@
-"""The blind grading study of Hoang Duc et al.: its design, its key, and a grader's marks."""
+"""The blind grading study of Hoang Duc et al.: its design, its key, and a grader's ratings."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,6 +34,8 @@ class Entry(BaseModel):
 
 
 class Key(BaseModel):
+    """What each code stands for: the contents of key.json, which graders must not see."""
+
     model_config = ConfigDict(frozen=True)
 
     format_version: Literal[1] = 1
@@ -42,7 +44,7 @@ class Key(BaseModel):
 
 
 @dataclass(frozen=True)
-class Mark:
+class Rating:
     """What counts for one grader and contour. It may have times and no grade.
 
     `graded_at` has each time at which it was graded, by the grader's clock. `notices` tell of
@@ -67,6 +69,7 @@ def sittings(cases: int, versions: int, random: np.random.Generator) -> list[lis
 
 
 def new_code(taken: Sequence[str], random: np.random.Generator) -> str:
+    """A random name for a structure set, which is none of `taken`."""
     while (code := "".join(random.choice(_CODE_LETTERS, _CODE_LENGTH))) in taken:
         pass
     return code

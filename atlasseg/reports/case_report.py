@@ -44,6 +44,8 @@ def case_report(
 
 
 def batch_index(results: Sequence[CaseResult]) -> str:
+    """The page that lists a batch's cases, the worst first."""
+
     def badness(result: CaseResult) -> tuple[int, ...]:
         statuses = [organ.status for organ in result.organs.values()]
         return result.failed, statuses.count("failed"), statuses.count("review")

@@ -60,6 +60,7 @@ def _mark_missed(axes: Axes, worst: float) -> None:
 
 
 def curves(lines: Mapping[str, Mapping[float, float]], x_label: str, label: str) -> str:
+    """A chart with one line for each name, from its x and y values, as a data URI."""
     with _chart(label, 7.0) as (axes, uri):
         handles = [
             axes.plot(

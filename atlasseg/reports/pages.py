@@ -20,4 +20,5 @@ def _environment() -> Environment:
 
 
 def render(template: str, **values: object) -> str:
+    """Fill in one of the HTML templates."""
     return as_text(_environment().get_template(template).render(version=__version__, **values))

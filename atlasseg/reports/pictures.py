@@ -26,6 +26,8 @@ _MARGIN_MM = (45.0, 60.0, 25.0)
 
 @dataclass(frozen=True, eq=False)
 class Overlay:
+    """A mask, and how its outline is drawn on a slice."""
+
     mask: Mask
     colour: str
     dashed: bool = False
@@ -92,6 +94,7 @@ def _svg_path(pixels: Array) -> str:
 
 
 def image_uri(grey: Array, form: Literal["JPEG", "PNG"]) -> str:
+    """The pixels as a data URI, so that a page needs no other file."""
     buffer = io.BytesIO()
     PIL.Image.fromarray(np.ascontiguousarray(grey)).save(buffer, form, quality=82)
     return f"data:image/{form.lower()};base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -1,9 +1,21 @@
 """Paths as users have them, with links that lead anywhere."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
+from typing import TypeAlias
 
 from atlasseg.runtime.errors import InputError
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+AnyPaths: TypeAlias = AnyPath | Iterable[AnyPath]
+
+
+def as_paths(paths: AnyPaths) -> list[Path]:
+    """One path or several, as a list. A string is one path, and not its characters."""
+    if isinstance(paths, str | os.PathLike):
+        return [Path(paths)]
+    return [Path(path) for path in paths]
 
 
 def real_path(path: Path) -> Path:

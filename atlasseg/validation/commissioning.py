@@ -11,6 +11,7 @@ from atlasseg.formats.sources import Source
 from atlasseg.formats.text.tables import write_csv
 from atlasseg.imaging.resample import union
 from atlasseg.reports.pictures import Picture
+from atlasseg.runtime.output.records import write_record
 from atlasseg.validation.records import CONTENTS, REPORT, SCORES, Record
 from atlasseg.validation.references import uncounted
 from atlasseg.validation.report import Material, pictures_of, validation_report, worst_of
@@ -40,8 +41,8 @@ def write_commissioning(
     with record.output.files() as folder:
         write_csv(folder / SCORES, list(rows[0]), rows)
         (folder / REPORT).write_text(report, encoding="utf-8")
-        (folder / LIMITS).write_text(limits.model_dump_json(indent=2), encoding="utf-8")
-        (folder / CONTENTS).write_text(contents.model_dump_json(indent=2), encoding="utf-8")
+        write_record(folder / LIMITS, limits)
+        write_record(folder / CONTENTS, contents)
 
 
 def _material(library: Library, cases: Sequence[str], wanted: Sequence[Organ]) -> Material:

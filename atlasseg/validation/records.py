@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
 from atlasseg.contouring.recipe import Recipe
 from atlasseg.contouring.verdicts.limits import LIMITS
 from atlasseg.imaging.cases import joint_digest
 from atlasseg.runtime.output.archive import earlier_records, move_aside
-from atlasseg.runtime.output.folder import OutputFolder, is_intact
+from atlasseg.runtime.output.folder import OutputFolder
+from atlasseg.runtime.output.records import read_record, reusable_record
 from atlasseg.runtime.progress import Progress
 from atlasseg.validation.scores import CaseScores
 
@@ -87,25 +88,21 @@ class Record:
             self._take_back(earlier, [*targets, *others])
 
     def _reusable(self, folder: Path, recipe: Recipe) -> CaseScores | None:
-        stored = _read_scores(folder / CASE_SCORES)
-        if stored and stored.inputs_digest == self.digest(folder.name, recipe):
-            return stored if is_intact(folder) else None
-        return None
+        return reusable_record(folder / CASE_SCORES, CaseScores, self.digest(folder.name, recipe))
 
     def _conflict(self, later: Contents) -> str:
         """Why this run cannot simply add to what the folder holds."""
         path = self.output.path
         if any((path / name).exists() for name in OUTPUTS):
-            try:
-                earlier = Contents.model_validate_json((path / CONTENTS).read_bytes())
-            except (FileNotFoundError, ValidationError):
+            if not (earlier := read_record(path / CONTENTS, Contents)):
                 return "The folder's report is from other software, or does not say what made it"
             if change := next(_changes(earlier, later), ""):
                 return change
         # A run that was cut off leaves cases, and no report of them.
         for file in path.glob(f"{_CASES}/*/*/{CASE_SCORES}"):
             digests = [self.digest(file.parent.name, recipe) for recipe in self.recipes]
-            if (stored := _read_scores(file)) and stored.inputs_digest not in digests:
+            stored = read_record(file, CaseScores)
+            if stored and stored.inputs_digest not in digests:
                 return "The folder has cases from another library, recipe, site or software"
         return ""
 
@@ -133,10 +130,3 @@ def _changes(earlier: Contents, later: Contents) -> Iterator[str]:
         yield "The report's pictures and curve are of the first recipe, which is now another"
     if dropped := set(earlier.cases) - set(later.cases):
         yield f"This run's report would lack {min(dropped)}"
-
-
-def _read_scores(path: Path) -> CaseScores | None:
-    try:
-        return CaseScores.model_validate_json(path.read_bytes())
-    except (OSError, ValidationError):
-        return None

@@ -35,11 +35,13 @@ class Material:
 
 
 def worst_of(scores: Sequence[Scored], pipeline: str) -> list[Scored]:
+    """A recipe's contours of lowest Dice, among those with a sound reference."""
     fair = [each for each in scores if each.pipeline == pipeline and not each.reference_flaw]
     return sorted(fair, key=lambda each: each.main.dice)[:_WORST_COUNT]
 
 
 def pictures_of(ct: Image, auto: Mask | None, reference: Mask) -> list[Picture]:
+    """The automatic contour and the dashed reference, in each view through the reference."""
     overlays = [
         Overlay(reference, "#2ecc40", dashed=True),
         *([Overlay(auto, "#ff4136")] if auto else []),
@@ -55,6 +57,7 @@ def validation_report(
     material: Material,
     software: str,
 ) -> str:
+    """The commissioning report, as one HTML page."""
     table, first = tabulated(results), [r for r in results if r.pipeline == recipes[0].name]
     plotted = {organ: scores for organ, scores in table.items() if not organ.endswith(WHOLE)}
     plots = {

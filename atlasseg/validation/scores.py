@@ -30,9 +30,11 @@ class Scored(_Record):
 
     @property
     def main(self) -> Scores:
+        """The scores that count: a tube's are those down to the end of its reference."""
         return self.trimmed or self.whole
 
     def row(self) -> dict[str, object]:
+        """Its row of scores.csv."""
         trimmed = asdict(self.trimmed) if self.trimmed else {}
         return {
             **self.model_dump(include={"case", "organ", "pipeline"}),
@@ -69,6 +71,7 @@ class CaseScores(_Record):
 
 
 def scored(contoured: Contoured, reference: Mask, case: str, pipeline: str, flaw: str) -> Scored:
+    """Score a contour against its reference. `flaw` says what is wrong with the reference."""
     organ, mask = contoured.organ, contoured.mask
     return Scored(
         case=case,
@@ -85,6 +88,7 @@ def scored(contoured: Contoured, reference: Mask, case: str, pipeline: str, flaw
 
 
 def main_dice(contoured: Contoured, reference: Mask) -> float:
+    """The Dice of `Scored.main`, without the cost of the other scores."""
     if (mask := contoured.mask) is None:
         return 0.0
     return dice(down_to_reference(mask, reference) if contoured.organ.tube else mask, reference)

@@ -29,11 +29,14 @@ def tabulated(results: Sequence[CaseScores]) -> Table:
 
 
 def column(scores: Sequence[Scores], key: str) -> list[float]:
+    """One score, such as `dice`, of each contour."""
     return [getattr(each, key) for each in scores]
 
 
 @dataclass(frozen=True)
 class Summary:
+    """One organ under one recipe, over all cases. `under_half` counts a Dice below 0.5."""
+
     organ: str
     pipeline: str
     cases: int
@@ -47,6 +50,7 @@ class Summary:
 
 
 def summaries(table: Table) -> list[Summary]:
+    """One for each organ and recipe."""
     return [
         Summary(
             organ,
@@ -78,6 +82,7 @@ class Contrast:
 
 
 def contrasts(table: Table) -> Iterator[Contrast]:
+    """Compare each two recipes on each organ, case by case."""
     for organ, recipes in table.items():
         for (first, ours), (second, theirs) in combinations(recipes.items(), 2):
             dice, distance = (

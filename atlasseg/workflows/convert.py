@@ -30,6 +30,7 @@ from atlasseg.imaging.cases import Author
 from atlasseg.imaging.volumes import Mask
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output.folder import output_folder
+from atlasseg.runtime.paths import AnyPath
 from atlasseg.runtime.progress import SILENT, Progress
 
 Form: TypeAlias = Literal["nifti", "dicom", "seg", "slicer"]
@@ -50,14 +51,15 @@ class Converted:
 
 
 def convert(
-    path: Path,
-    out: Path,
+    path: AnyPath,
+    out: AnyPath,
     to: Form,
     site: Site | None = None,
     choices: Choices | None = None,
     progress: Progress = SILENT,
 ) -> Converted:
     """Write the case directly in `out`, with a table of each structure's original name."""
+    path, out = Path(path), Path(out)
     source, site, choices = find_case(path, progress), site or Site(), choices or Choices()
     check_choices(choices, [source])
     with output_folder(out, [path]) as output:

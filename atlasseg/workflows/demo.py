@@ -23,6 +23,8 @@ _STAGE = "Making synthetic patients"
 
 @dataclass(frozen=True)
 class Demo:
+    """The synthetic patient's result, its scores against the true organs, and its folder."""
+
     result: CaseResult
     comparison: Comparison
     folder: Path
@@ -47,6 +49,7 @@ def run_demo(out: Path, compute: Compute | None = None, progress: Progress = SIL
 
 
 def write_dicom_phantom(phantom: Phantom, folder: Path) -> None:
+    """Write the CT in `ct/`, and its true organs as `rtstruct.dcm`."""
     series = write_ct(phantom.ct, folder / "ct")
     truth = [Drawn(standard_dictionary()[name], mask) for name, mask in phantom.masks.items()]
     made = Provenance("SYNTHETIC", "The true organs of a synthetic patient")

@@ -12,6 +12,7 @@ from atlasseg.formats.public.manifests import Manifest
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output.folder import output_folder
+from atlasseg.runtime.paths import AnyPath
 from atlasseg.runtime.progress import SILENT, Progress
 from atlasseg.workflows.downloads import BadFileError, Server, download
 
@@ -30,17 +31,27 @@ class Fetched:
 
 
 def fetch_openkbp(
-    out: Path, patients: Sequence[str] = (), mirror: str | None = None, progress: Progress = SILENT
+    out: AnyPath,
+    patients: Sequence[str] = (),
+    mirror: str | None = None,
+    progress: Progress = SILENT,
 ) -> Fetched:
     """Build the library in `out`. Run again, it fetches only the files that it lacks."""
-    return _fetch(openkbp.read_manifest(), openkbp.read_patient, out, patients, mirror, progress)
+    return _fetch(
+        openkbp.read_manifest(), openkbp.read_patient, Path(out), patients, mirror, progress
+    )
 
 
 def fetch_deepmind(
-    out: Path, patients: Sequence[str] = (), mirror: str | None = None, progress: Progress = SILENT
+    out: AnyPath,
+    patients: Sequence[str] = (),
+    mirror: str | None = None,
+    progress: Progress = SILENT,
 ) -> Fetched:
     """As `fetch_openkbp`. A patient's second scan comes only by name, and into another folder."""
-    return _fetch(deepmind.read_manifest(), deepmind.read_patient, out, patients, mirror, progress)
+    return _fetch(
+        deepmind.read_manifest(), deepmind.read_patient, Path(out), patients, mirror, progress
+    )
 
 
 def _fetch(

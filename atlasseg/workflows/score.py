@@ -17,6 +17,7 @@ from atlasseg.imaging.resample import with_unions
 from atlasseg.imaging.volumes import Mask
 from atlasseg.metrics.scores import SURFACE_TOLERANCE_MM, Scores, score
 from atlasseg.runtime.errors import InputError
+from atlasseg.runtime.paths import AnyPath
 from atlasseg.workflows.same_subject import subject_differences
 
 
@@ -32,8 +33,8 @@ class Comparison:
 
 
 def compare(
-    auto: Path,
-    reference: Path,
+    auto: AnyPath,
+    reference: AnyPath,
     organs: Sequence[str] = (),
     site: Site | None = None,
     choices: Choices | None = None,
@@ -45,6 +46,7 @@ def compare(
     """
     if not 0 <= tolerance_mm < float("inf"):
         raise InputError(f"the tolerance must be 0 mm or more, got {tolerance_mm}")
+    auto, reference = Path(auto), Path(reference)
     site, choices = site or Site(), choices or Choices()
     dictionary = site.dictionary
     asked = {dictionary.require(name).name for name in organs}

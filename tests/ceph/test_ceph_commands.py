@@ -19,7 +19,7 @@ from atlasseg.ceph.files.point_files import read_points, write_points
 from atlasseg.ceph.locating import locate
 from atlasseg.ceph.measuring import measure
 from atlasseg.ceph.model import read_model, write_model
-from atlasseg.ceph.radiographs import Radiograph, Scale
+from atlasseg.ceph.radiographs import Radiograph, Scale, read_radiograph
 from atlasseg.ceph.tracing import NOT_A_SKULL, trace
 from atlasseg.ceph.training import train
 from atlasseg.ceph.validating import assigned, validate
@@ -135,6 +135,16 @@ def test_workers_give_the_same_points_as_none(demo, tmp_path, monkeypatch):
     assert found.pixels.tolist() == read_points(demo / "results")[found.image].tolist()
 
 
+def test_a_path_may_be_a_string_and_stand_for_a_list(demo, tmp_path):
+    [image], model = map(str, (demo / "patient" / "images").iterdir()), str(demo / "model.ceph")
+    traced, measured = str(tmp_path / "traced"), str(tmp_path / "measured")
+    [found] = locate(image, model, traced, PIXEL_MM)
+    assert trace(read_model(model), read_radiograph(image, PIXEL_MM)).landmarks == found.landmarks
+    [again] = measure(traced, measured, PIXEL_MM, images=image)
+    assert again.measurements[0].value == pytest.approx(found.measurements[0].value, abs=0.05)
+    assert (tmp_path / "measured" / "measurements.csv").is_file()
+
+
 def with_member(path, name, content):
     with zipfile.ZipFile(path) as old:
         members = {each: old.read(each) for each in old.namelist()} | {name: content}
@@ -179,7 +189,8 @@ def five_points(tmp_path):
 
 def test_the_seed_alone_decides_a_model_of_any_landmarks(five_points, tmp_path):
     for name, seed, workers in ("a", 1, 1), ("b", 1, 2), ("c", 2, 2):
-        model = train(*five_points, tmp_path / name, seed, compute=Compute(workers), plan=QUICK)
+        paths = map(str, (*five_points, tmp_path / name))
+        model = train(*paths, seed, compute=Compute(workers), plan=QUICK)
     a, b, c = ((tmp_path / name).read_bytes() for name in "abc")
     assert a == b != c
     found = traced(model, GREY)
@@ -223,7 +234,8 @@ def test_a_validation_reports_and_resumes(tmp_path, browser, monkeypatch):
     truth = read_points(points)
     (tmp_path / "second").mkdir()
     write_points(tmp_path / "second" / "synthetic_001.txt", truth["synthetic_001"] + 3 + 4j)
-    done = validate(images, points, out, 2, tmp_path / "second", pixel_mm=PIXEL_MM, plan=QUICK)
+    paths, observer = map(str, (images, points, out)), str(tmp_path / "second")
+    done = validate(*paths, 2, observer, pixel_mm=PIXEL_MM, plan=QUICK)
     main, second, _ = done.comparisons.values()
     rows = rows_of(out / "errors.csv")
     found = np.reshape([complex(float(row["x"]), float(row["y"])) for row in rows], (10, 19))

@@ -19,7 +19,7 @@ from support import files_in, phantom, rows_of, run, wait_until
 from atlasseg.formats.cases import write_nifti_case
 from atlasseg.grading.analysis import analyse
 from atlasseg.grading.sheets import read_sheets
-from atlasseg.grading.study import Entry, Key, Mark, sittings
+from atlasseg.grading.study import Entry, Key, Rating, sittings
 from atlasseg.runtime.errors import InputError
 
 ORGANS = "--organ", "Brainstem", "--organ", "Parotid_L"
@@ -137,14 +137,14 @@ def test_the_analysis_matches_scipy_and_arithmetic():
     for n, grades in enumerate(zip(by_hand, automatic, strict=True)):
         editing_s = 50 if grades[1] == "B" else None
         marks += [
-            Mark(
+            Rating(
                 "g",
                 key.entries[2 * n],
                 "Brainstem",
                 grades[0],
                 scratch_s=200 + n if n < 3 else None,
             ),
-            Mark("g", key.entries[2 * n + 1], "Brainstem", grades[1], 10, editing_s),
+            Rating("g", key.entries[2 * n + 1], "Brainstem", grades[1], 10, editing_s),
         ]
     found = analyse(marks, key)
     auto, manual = found.grades

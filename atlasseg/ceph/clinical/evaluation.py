@@ -71,6 +71,7 @@ def distances(pairs: Sequence[Pair]) -> tuple[Floats, str]:
 
 
 def agreement(pairs: Sequence[Pair]) -> Agreement:
+    """How near the found landmarks lie to the reference, and how often the classes agree."""
     errors, unit = distances(pairs)
     given = np.array([[[not pair.refused]] for pair in pairs])
     # Rounding keeps an error of exactly 2 mm within 2 mm.

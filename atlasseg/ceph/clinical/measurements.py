@@ -65,10 +65,12 @@ class Measure:
     words: Mapping[int, str]
 
     def shown(self, value: float | None) -> str:
+        """The value with its unit, as it is printed. Empty if there is none."""
         forms = {"degrees": "{:.1f}°", "mm": "{:.1f} mm", "ratio": "{:.3f}"}
         return "" if value is None else forms[self.unit].format(value)
 
     def classify(self, value: float) -> int:
+        """The number of the value's class. 1 is the normal one."""
         low, high = self.normal
         value = round(value, _DECIMALS)
         if self.name == "MW" and 0 <= value < low:
@@ -138,6 +140,7 @@ class Measurement:
 
     @classmethod
     def withheld(cls, name: str, reason: str) -> "Measurement":
+        """A measurement with no value and no class, whose meaning gives the reason."""
         return cls(name, None, None, f"withheld: {reason}")
 
 

@@ -40,6 +40,7 @@ def synthetic_cephalogram(seed: int) -> tuple[Array, Points]:
 
 
 def write_synthetic(images: Path, points: Path, seeds: Iterable[int]) -> None:
+    """Write a made-up cephalogram for each seed, and a point file of the same name."""
     for folder in images, points:
         folder.mkdir(parents=True, exist_ok=True)
     for seed in seeds:

@@ -56,6 +56,7 @@ class Forest:
 
     @classmethod
     def of(cls, features: Array, trees: Sequence[tuple[Array, Floats]]) -> "Forest":
+        """Pack trees, each given as its nodes and its leaves, into flat arrays."""
         nodes, leaves = zip(*trees, strict=True)
         sizes = np.array([len(each) for each in nodes], np.int32)
         return cls(features, sizes, np.concatenate(nodes), np.concatenate(leaves, dtype=np.float16))

@@ -38,6 +38,7 @@ class Example:
 
     @classmethod
     def of(cls, pyramid: Pyramid, places: Points) -> "Example":
+        """Keep only the part of the radiograph that training looks at."""
         return cls(pyramid.around(places, _VIEW_MARGIN), places)
 
 

@@ -12,10 +12,12 @@ Points: TypeAlias = NDArray[np.complexfloating[Any, Any]]
 
 
 def as_points(pairs: Array) -> Points:
+    """From x and y in the last axis to complex numbers."""
     return np.asarray(pairs[..., 0] + 1j * pairs[..., 1])
 
 
 def as_pairs(points: Points) -> Floats:
+    """From complex numbers to x and y in a new last axis."""
     return np.stack([points.real, points.imag], axis=-1)
 
 
@@ -36,9 +38,11 @@ class Pose:
         return cls(complex(turn), complex(points.mean() - turn * source.mean()), mirrored)
 
     def to_image(self, points: ArrayLike) -> Points:
+        """Where points of the shape's frame lie on the image."""
         return np.asarray(self.turn * _mirrored(points, self.mirrored) + self.origin)
 
     def to_frame(self, points: ArrayLike) -> Points:
+        """Where points of the image lie in the shape's frame."""
         return _mirrored((np.asarray(points) - self.origin) / self.turn, self.mirrored)
 
     def scaled(self, factor: complex) -> "Pose":
@@ -46,6 +50,7 @@ class Pose:
         return replace(self, turn=self.turn * factor)
 
     def at(self, origin: complex) -> "Pose":
+        """The same size, lean and facing, about another origin."""
         return replace(self, origin=complex(origin))
 
 

@@ -35,6 +35,7 @@ class Level:
         return as_pairs(places - self.corner) / (self.pixel.real, self.pixel.imag) - 0.5
 
     def around(self, places: Points, margin: int) -> "Level":
+        """A copy of the box that holds these places, with `margin` pixels on each side."""
         indices = self.indices(places)
         left, top = np.maximum(indices.min(axis=0) - margin, 0).astype(int)
         right, bottom = (indices.max(axis=0) + margin).astype(int)
@@ -73,6 +74,7 @@ class Pyramid:
 
     @property
     def middle(self) -> complex:
+        """The place at the centre of the image."""
         return self.corner + self.size / 2
 
     def holds(self, places: Points, inset: float) -> Bools:

@@ -51,6 +51,7 @@ class Fit:
 
     @property
     def is_skull(self) -> bool:
+        """Whether enough votes support the fit for the image to count as a cephalogram."""
         return self.match >= _MIN_MATCH
 
 
@@ -77,7 +78,7 @@ def _distinct(poses: Sequence[Pose], mean: Points) -> Iterator[Pose]:
 
 def _refined(model: Model, pyramid: Pyramid, start: Pose) -> tuple[Fit, float]:
     """The fit, and the mean displacement that the last stage's forests predicted."""
-    places, mean, ballots = start.to_image(model.shape.mean), model.shape.mean, []
+    places, mean, votes_by_stage = start.to_image(model.shape.mean), model.shape.mean, []
     for stage, forests in zip(model.header.stages, model.forests, strict=True):
         for _ in range(stage.iterations):
             pose = Pose.fitted(mean, places, mirrored=start.mirrored)
@@ -85,10 +86,12 @@ def _refined(model: Model, pyramid: Pyramid, start: Pose) -> tuple[Fit, float]:
             before, places = places, _most_voted(votes, model.shape, pose, places, stage)
             if np.abs(places - before).mean() < _SETTLED * abs(pose.turn):
                 break
-        ballots.append(votes)
+        votes_by_stage.append(votes)
     held = pyramid.holds(places, _EDGE * abs(pose.turn))
-    match = _shares(ballots[0], places, _NEAR_COARSE * model.header.stages[0].frame) * held
-    fit = Fit(places, _shares(votes, places, _NEAR * stage.frame) * held, float(match.mean()))
+    near_coarse = _NEAR_COARSE * model.header.stages[0].frame
+    match = np.where(held, _shares(votes_by_stage[0], places, near_coarse), 0)
+    confidence = np.where(held, _shares(votes, places, _NEAR * stage.frame), 0)
+    fit = Fit(places, confidence, float(match.mean()))
     return fit, float(np.mean([each.pull for each in votes])) / stage.frame
 
 

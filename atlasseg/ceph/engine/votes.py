@@ -42,7 +42,7 @@ class Votes:
     def best_near(self, point: complex, radius: float) -> complex:
         """The image point with most votes within `radius` frame pixels; if it has none, `point`."""
         places, weights = self.histogram
-        allowed = weights * (np.abs(places - self.frame.to_frame(point)) <= radius)
+        allowed = np.where(np.abs(places - self.frame.to_frame(point)) <= radius, weights, 0)
         return complex(self.frame.to_image(places[allowed.argmax()])) if allowed.any() else point
 
     def mode_near(self, point: complex, sigma: float) -> complex:

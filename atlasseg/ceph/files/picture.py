@@ -55,7 +55,9 @@ def _legend(measurements: Sequence[Measurement]) -> str:
         value = (
             f"{measure.shown(found.value)}: {found.meaning}" if found.class_number else "withheld"
         )
-        lines.append(f"{measure.name}  {value}" + " (?)" * bool(found.doubt))
+        if found.doubt:
+            value += " (?)"
+        lines.append(f"{measure.name}  {value}")
     if measurements:
         lines += ["", "FMA is to the sella-nasion line.", "MW is between the incisor tips."]
     return "\n".join(lines)

@@ -25,6 +25,7 @@ _AXIS_COLUMN = re.compile(r"([xy])_?(\d+)|l?(\d+)_?([xy])")
 
 
 def write_points(path: Path, pixels: Points) -> None:
+    """One `x,y` line for each landmark, and `nan,nan` for one that was not found."""
     lines = ("nan,nan\n" if np.isnan(p) else f"{p.real:.2f},{p.imag:.2f}\n" for p in pixels)
     path.write_text("".join(lines), encoding="utf-8")
 
@@ -64,7 +65,9 @@ def matched(
     spare = sorted(tracings.keys() - found.values())
     for what, names in ("no points", [n for n in images if n not in found]), ("no image", spare):
         if names:
-            shown = ", ".join(names[:_NAMES_SHOWN]) + ", …" * (len(names) > _NAMES_SHOWN)
+            shown = ", ".join(names[:_NAMES_SHOWN])
+            if len(names) > _NAMES_SHOWN:
+                shown += ", …"
             progress.notice(f"Left out, with {what} ({len(names)}): {shown}")
     return {image: tracings[name] for image, name in found.items()}
 

@@ -36,6 +36,7 @@ class Outcome:
 
     @property
     def pair(self) -> Pair:
+        """The reference landmarks beside those that were found."""
         unit_mm = self.traced.scale.height_mm
         return Pair(self.traced.places, self.fit.places, unit_mm, refused=not self.fit.is_skull)
 
@@ -65,6 +66,7 @@ class Validation:
 def summarised(
     outcomes: Sequence[Outcome], observer: Mapping[str, Points], seed: int
 ) -> Validation:
+    """Compare the found landmarks with the reference, and with a second observer if any."""
     pairs = [each.pair for each in outcomes]
     if not all(pair.unit_mm for pair in pairs):
         pairs = [replace(pair, unit_mm=None) for pair in pairs]
@@ -99,6 +101,7 @@ def _bands(outcomes: Sequence[Outcome]) -> Iterator[Band]:
 
 
 def write_report(folder: Path, validation: Validation, outcomes: Sequence[Outcome]) -> None:
+    """Write report.html, errors.csv and summary.json."""
     main = validation.comparisons[MAIN]
     curve = cumulative(
         {title: each.image_errors for title, each in validation.comparisons.items()},

@@ -11,6 +11,7 @@ MEASUREMENTS, POINTS, SUMMARY = "measurements.csv", "points.csv", "summary.csv"
 
 
 def write_measurements(path: Path, images: Mapping[str, Sequence[Measurement]]) -> None:
+    """One row for each image and measurement, with its normal range and its definition."""
     columns = (
         "image",
         "measurement",
@@ -41,6 +42,7 @@ def write_measurements(path: Path, images: Mapping[str, Sequence[Measurement]]) 
 
 
 def write_tables(folder: Path, tracings: Sequence[Tracing]) -> None:
+    """Write measurements.csv, points.csv and summary.csv."""
     write_measurements(folder / MEASUREMENTS, {each.image: each.measurements for each in tracings})
     points = (
         {"image": each.image, "landmark": n, **landmark.model_dump()}

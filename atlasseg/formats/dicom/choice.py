@@ -25,12 +25,14 @@ class Choices:
 
 
 def names_series(choice: str, planes: Sequence[Plane]) -> bool:
+    """Whether the choice is the series' UID, number, description or folder."""
     file = planes[0].file
     keys = "SeriesInstanceUID", "SeriesNumber", "SeriesDescription"
     return _matches(choice, file, keys, file.path.parent)
 
 
 def names_structure_set(choice: str, file: DicomFile) -> bool:
+    """Whether the choice is the structure set's UID, its series' UID, its label or its file."""
     keys = "SOPInstanceUID", "SeriesInstanceUID", "StructureSetLabel", "ContentLabel"
     return _matches(choice, file, keys, file.path)
 
@@ -132,5 +134,6 @@ def _describe(planes: Sequence[Plane], folder: Path) -> str:
 
 
 def _listed(lines: Sequence[str]) -> str:
-    more = [f"and {len(lines) - _MAX_LISTED} more"] * (len(lines) > _MAX_LISTED)
-    return "".join(f"\n  {line}" for line in [*lines[:_MAX_LISTED], *more])
+    if len(lines) > _MAX_LISTED:
+        lines = [*lines[:_MAX_LISTED], f"and {len(lines) - _MAX_LISTED} more"]
+    return "".join(f"\n  {line}" for line in lines)

@@ -32,6 +32,7 @@ def why_unreferable(series: Series) -> str:
 
 
 def check_referable(series: Series) -> None:
+    """Raise `InputError` if no structure set can refer to this CT."""
     if fault := why_unreferable(series):
         raise InputError(
             f"{series.file.path}: the CT {fault}, so no structure set can refer to it. "
@@ -40,6 +41,7 @@ def check_referable(series: Series) -> None:
 
 
 def departures(dataset: Dataset, series: Series, contours: Sequence[list[Contour]]) -> list[str]:
+    """The ways in which a structure set on this CT departs from the IHE-RO profile."""
     planes = [contour.plane for drawn in contours for contour in drawn]
     first, character_set = series.planes[0], series.file.text("SpecificCharacterSet")
     rules = {

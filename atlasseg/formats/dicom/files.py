@@ -34,6 +34,8 @@ _JPEG_END = b"\xff\xd9"
 
 @dataclass(frozen=True, eq=False)
 class DicomFile:
+    """A DICOM file, known by its header."""
+
     path: Path
     header: Dataset
     sop_class: str
@@ -48,17 +50,21 @@ class DicomFile:
 
     @property
     def is_capture(self) -> bool:
+        """Whether it is a Secondary Capture image."""
         return self.sop_class == uid.SecondaryCaptureImageStorage
 
     @property
     def is_structure_set(self) -> bool:
+        """Whether it is an RT Structure Set."""
         return self.sop_class == uid.RTStructureSetStorage
 
     @property
     def is_segmentation(self) -> bool:
+        """Whether it is a DICOM Segmentation."""
         return self.sop_class in _SEGMENTATION_CLASSES
 
     def text(self, keyword: str) -> str:
+        """A tag of the header as text. Empty if it is absent."""
         return text(self.header, keyword)
 
 
@@ -112,6 +118,7 @@ def is_document(path: Path) -> bool:
 
 
 def read_headers(folder: Path) -> list[DicomFile]:
+    """The DICOM files that `survey` finds in the folder."""
     return survey(folder)[0]
 
 
@@ -169,6 +176,7 @@ def read_whole(path: Path) -> Dataset:
 
 
 def decoded(dataset: Dataset) -> Array:
+    """The stored pixel values. Raises if they are cut short or cannot be decompressed."""
     syntax = dataset.file_meta.TransferSyntaxUID
     if not syntax.is_compressed:
         return dataset.pixel_array

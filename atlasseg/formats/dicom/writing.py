@@ -17,10 +17,12 @@ _IMPLEMENTATION_UID = "2.25.173908519471825362804177395226541180637"
 
 
 def new_uid() -> str:
+    """A random UID under 2.25, which needs no registered root."""
     return str(uid.generate_uid(prefix=None))
 
 
 def item(**attributes: object) -> Dataset:
+    """A dataset with these attributes, by keyword."""
     dataset = Dataset()
     for keyword, value in attributes.items():
         setattr(dataset, keyword, value)
@@ -33,6 +35,7 @@ def decimal(value: float, places: int = 4) -> str:
 
 
 def new_instance(sop_class: str, created: datetime) -> Dataset:
+    """A dataset with a new UID, which names atlasseg as its maker."""
     return item(
         SOPClassUID=sop_class,
         SOPInstanceUID=new_uid(),

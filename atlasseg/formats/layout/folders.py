@@ -58,10 +58,12 @@ class Folder:
 
     @cached_property
     def loops(self) -> list[Path]:
+        """The subfolders that lead back to a folder above them."""
         return [each for each in self._folders if real_path(each) in self.above or leads_back(each)]
 
     @cached_property
     def dead(self) -> list[Path]:
+        """The links in it that lead nowhere."""
         return [each for each in self._entries or () if not each.exists()]
 
     @cached_property
@@ -72,6 +74,7 @@ class Folder:
 
     @cached_property
     def children(self) -> list["Folder"]:
+        """The subfolders, without the loops."""
         above = self.above | {real_path(self.path)}
         return [Folder(each, above) for each in self._folders if each not in self.loops]
 

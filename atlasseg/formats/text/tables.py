@@ -32,6 +32,7 @@ class Table:
 
 
 def column_name(cell: str) -> str:
+    """A heading in lower case, with one underscore for each run of spaces and punctuation."""
     return re.sub(r"[\W_]+", "_", cell.casefold()).strip("_")
 
 

@@ -18,11 +18,13 @@ _REMEDY = "It must be a TOML file saved as UTF-8"
 
 
 def read_table(file: Traversable) -> dict[str, Any]:
+    """A TOML file's contents. Raises `InputError` if it is not TOML, or is far too large."""
     with reading(file, _REMEDY):
         return tomllib.loads(read_text(file, _MAX_BYTES, _REMEDY))
 
 
 def validated(table: dict[str, Any], kind: type[_S], source: object) -> _S:
+    """The table as settings, or an `InputError` that names `source` and each wrong key."""
     try:
         return kind.model_validate(table)
     except ValidationError as error:

@@ -102,6 +102,7 @@ class OutputFolder:
         _check_ours(self.path, names)
 
     def check_replaceable(self, name: str) -> None:
+        """Raise if `name` is a file or a link, or if one of our files in it has been edited."""
         folder = self.path / name
         if folder.is_symlink() or folder.is_file():
             raise _not_ours(folder)
@@ -123,6 +124,7 @@ class OutputFolder:
         return [path for path in known if _has_content(path) and _checksum(path) not in known[path]]
 
     def foreign_files(self) -> list[str]:
+        """The files in the folder that we did not write, hidden ones apart."""
         visible = (f for f in _files(self.path) if not any(p[0] == "." for p in Path(f).parts))
         return sorted(set(visible) - _manifest(self.path).keys())
 

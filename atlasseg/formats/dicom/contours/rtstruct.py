@@ -43,6 +43,8 @@ class Roi:
 
 @dataclass(frozen=True, eq=False)
 class StructureSet:
+    """An RTSTRUCT's ROIs as outlines, with what it refers to and who made it."""
+
     references: References
     rois: tuple[Roi, ...]
     manufacturer: str
@@ -50,6 +52,7 @@ class StructureSet:
 
 
 def read_structure_set(path: Path) -> StructureSet:
+    """Raises `InputError` if the file is not a whole RT Structure Set."""
     with reading(path), lenient():
         dataset = read_whole(path)
         if "StructureSetROISequence" not in dataset or "ROIContourSequence" not in dataset:
@@ -147,11 +150,13 @@ def fill_structures(
         else:
             xor = "CLOSEDPLANAR_XOR" in roi.types
             filled = fill_roi(roi.name, roi.contours_mm, series.stack, xor=xor)
-            mixed = ("its points and open lines are left out",) * bool(roi.types - {*_CLOSED_TYPES})
+            notices = filled.notices
+            if roi.types - {*_CLOSED_TYPES}:
+                notices += ("its points and open lines are left out",)
             structures.append(
                 replace(
                     filled,
-                    notices=filled.notices + mixed,
+                    notices=notices,
                     author=_author(roi, filled, structure_set),
                     is_target=roi.kind in _TARGET_TYPES,
                 )

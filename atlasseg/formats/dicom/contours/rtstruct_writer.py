@@ -194,7 +194,8 @@ def _contour(contour: Contour, plane: Plane) -> Dataset:
         points = [[x, y, plane.z_text] for x, y, _ in points]
     points = [point for n, point in enumerate(points) if point != points[n - 1]]
     stored = "\\".join(value for point in points for value in point).encode("ascii")
-    stored += b" " * (len(stored) % 2)
+    if len(stored) % 2:
+        stored += b" "
     dataset = item(
         ContourImageSequence=[image_reference(plane, frame=True)],
         ContourGeometricType="CLOSED_PLANAR",

@@ -52,11 +52,13 @@ class Plane:
 
     @property
     def normal(self) -> Floats:
+        """The unit vector at right angles to the slice."""
         normal = np.cross(*self.steps_mm)
         return np.asarray(normal / np.linalg.norm(normal))
 
     @property
     def height_mm(self) -> float:
+        """The slice's position along its normal."""
         return float(self.origin_mm @ self.normal)
 
 

@@ -58,6 +58,7 @@ class Series:
         return self.planes[0].file
 
     def patient_and_study(self) -> dict[str, str]:
+        """The tags that say whose scan this is and which, by keyword."""
         return {key: self.file.text(key) for key in (*IDENTITY, "SeriesInstanceUID")}
 
     def uids(self, keyword: str) -> set[str]:
@@ -65,6 +66,7 @@ class Series:
         return {plane.file.text(keyword) for plane in self.planes}
 
     def notices(self) -> list[str]:
+        """What is unusual about the series, for the user to know."""
         gaps_mm, tilt = self.stack.gaps_mm, self.stack.tilt_degrees
         of_planes = [n for plane in self.planes for n in (*plane.notices, *unit_notices(plane))]
         notices = list(dict.fromkeys(of_planes))

@@ -1,0 +1,14 @@
+"""Waits for the tasks of one stage, and shows how far it has come."""
+
+from collections.abc import Sequence
+
+from atlasseg.runtime.cluster.tasks import Cluster, Pending
+from atlasseg.runtime.progress import Progress
+
+
+def wait_for(
+    cluster: Cluster, tasks: Sequence[Pending[object]], progress: Progress, stage: str
+) -> None:
+    """Advance a stage that has begun by one step for each task, as it ends or fails."""
+    for _ in cluster.as_done(tasks):
+        progress.advance(stage)
