@@ -7,12 +7,13 @@ import sys
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from atlasseg import __version__
 from atlasseg.cli import ceph, grade, options, printing
+from atlasseg.cli.commands import command, command_group
 from atlasseg.cli.terminal import (
     SOME_CASE_FAILED,
     UNUSABLE,
@@ -21,14 +22,15 @@ from atlasseg.cli.terminal import (
     shown_progress,
     warn,
 )
-from atlasseg.contouring.results import CaseResult
 from atlasseg.runtime.errors import InputError, explained
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+if TYPE_CHECKING:
+    from atlasseg.contouring.results import CaseResult
+
+app = command_group(
+    "Contours head-and-neck organs at risk on planning CT. Not a medical device.",
+    "demo --out demo",
+    "segment demo/patient --atlases demo/library --out results",
 )
 app.add_typer(grade.app, name="grade")
 app.add_typer(ceph.app, name="ceph")
@@ -47,52 +49,47 @@ def _root(
     ] = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Contours head-and-neck organs at risk on planning CT. Not a medical device."""
+    """The options that may come before the command."""
 
 
-@app.command()
-def demo(
-    out: options.Out, workers: options.Workers = None, verbose: options.Verbose = False
-) -> None:
+@command(app, "demo --out demo")
+def demo(out: options.Out, workers: options.Workers = None) -> None:
     """Run the whole job on synthetic patients, offline."""
-    from atlasseg.metrics.scores import SURFACE_TOLERANCE_MM
     from atlasseg.runtime.cluster.tasks import Compute
     from atlasseg.workflows.demo import run_demo
 
     with shown_progress() as progress:
         done = run_demo(out, Compute(workers), progress)
-    printing.print_result(done.result)
-    say("\nAgainst the true organs:")
-    printing.print_scores(done.comparison, SURFACE_TOLERANCE_MM)
+    printing.print_result(done.result, truth=done.comparison)
     say("\nThe data is synthetic, so these scores say nothing of accuracy on real patients.")
     say(f"RTSTRUCT: {done.folder / 'rtstruct.dcm'}\nPicture:  {done.folder / 'report.html'}")
-    raise typer.Exit(SOME_CASE_FAILED * done.result.failed)
+    if done.result.failed:
+        raise typer.Exit(SOME_CASE_FAILED)
 
 
-@app.command()
+@command(
+    app,
+    "segment patient --atlases library --out results",
+    "segment cases --atlases library --organ Parotid_L --out results",
+)
 def segment(
     cases: Annotated[list[Path], typer.Argument(metavar="CASE...", help="Cases, or batches.")],
     atlases: options.Atlases,
     out: options.Out,
     pipeline: options.Pipeline = "default",
-    organ: options.Organs = None,
-    site: options.SiteFile = None,
-    series: options.Series = None,
-    structure_set: options.StructureSets = None,
-    workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
-    verbose: options.Verbose = False,
+    *,
+    shared: options.OnLibrary,
 ) -> None:
     """Contour one case or many."""
     from atlasseg.workflows.segment import segment
 
-    chosen = options.gathered(pipeline, organ, site, series, structure_set, workers, scheduler)
+    chosen = shared.options(pipeline)
     with shown_progress() as progress:
-        results = segment(cases, atlases, out, chosen, progress, printing.print_result)
+        results = segment(cases, atlases, out, chosen, progress)
     _end_batch(results, "contoured", out)
 
 
-@app.command()
+@command(app, "check patient --atlases library --limits validation --out checked")
 def check(
     cases: Annotated[list[Path], typer.Argument(metavar="CASE...", help="Contoured cases.")],
     atlases: options.Atlases,
@@ -101,24 +98,20 @@ def check(
         Path | None, typer.Option(metavar="DIR", help="The output of validate.")
     ] = None,
     pipeline: options.Pipeline = "default",
-    organ: options.Organs = None,
-    site: options.SiteFile = None,
-    series: options.Series = None,
-    structure_set: options.StructureSets = None,
-    workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
-    verbose: options.Verbose = False,
+    *,
+    shared: options.OnLibrary,
 ) -> None:
     """Give a second opinion on the contours that a case has."""
     from atlasseg.workflows.check import check
 
-    chosen = options.gathered(pipeline, organ, site, series, structure_set, workers, scheduler)
+    chosen = shared.options(pipeline)
     with shown_progress() as progress:
-        results = check(cases, atlases, out, chosen, limits, progress, printing.print_result)
+        results = check(cases, atlases, out, chosen, limits, progress)
     _end_batch(results, "checked", out)
 
 
-def _end_batch(results: Sequence[CaseResult], verb: str, out: Path) -> None:
+def _end_batch(results: Sequence["CaseResult"], verb: str, out: Path) -> None:
+    printing.print_results(results)
     failed = [result.case for result in results if result.failed]
     say(f"\n{len(results) - len(failed)} of {len(results)} cases {verb}; see {out / 'index.html'}")
     if failed:
@@ -126,45 +119,39 @@ def _end_batch(results: Sequence[CaseResult], verb: str, out: Path) -> None:
         raise typer.Exit(SOME_CASE_FAILED)
 
 
-@app.command()
+@command(app, "audit library --out audit")
 def audit(
     library: options.Library,
     out: options.Out,
-    organ: options.Organs = None,
-    site: options.SiteFile = None,
-    series: options.Series = None,
-    structure_set: options.StructureSets = None,
-    workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
-    verbose: options.Verbose = False,
+    *,
+    shared: options.OnLibrary,
 ) -> None:
     """Find what is wrong or uneven in an atlas library."""
     from atlasseg.workflows.audit import audit
 
-    chosen = options.gathered("default", organ, site, series, structure_set, workers, scheduler)
+    chosen = shared.options()
     with shown_progress() as progress:
         printing.print_audit(audit(library, out, chosen, progress))
     say(f"\nReport: {out / 'report.html'}")
 
 
-@app.command()
+@command(app, "score results/patient patient --organ Parotid_L")
 def score(
-    auto: Path,
-    reference: Path,
+    auto: Annotated[Path, typer.Argument(help="A case, a result, an RTSTRUCT or a mask file.")],
+    reference: Annotated[
+        Path, typer.Argument(help="The contours taken as true, in any such form.")
+    ],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     tolerance_mm: Annotated[float, typer.Option(help="Of the surface Dice.")] = 2.0,
     organ: options.Organs = None,
-    site: options.SiteFile = None,
-    series: options.Series = None,
-    structure_set: options.StructureSets = None,
-    verbose: options.Verbose = False,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Compare two sets of contours. An organ that AUTO lacks scores Dice 0."""
-    from atlasseg.formats.text.site import read_site
     from atlasseg.workflows.score import compare
 
-    choices = options.choices(series, structure_set)
-    comparison = compare(auto, reference, organ or (), read_site(site), choices, tolerance_mm)
+    site, choices = reading.read_site(), reading.choices()
+    comparison = compare(auto, reference, organ or (), site, choices, tolerance_mm)
     printing.print_namings(comparison)
     if as_json:
         print(printing.scores_as_json(comparison, tolerance_mm))
@@ -172,73 +159,76 @@ def score(
         printing.print_scores(comparison, tolerance_mm)
 
 
-@app.command()
+@command(app, "validate library --pipeline default --pipeline vote --out validation")
 def validate(
     library: options.Library,
     out: options.Out,
     pipeline: options.Pipelines = None,
-    target: Annotated[list[str] | None, typer.Option(help="Only this case. Repeatable.")] = None,
-    organ: options.Organs = None,
-    site: options.SiteFile = None,
-    series: options.Series = None,
-    structure_set: options.StructureSets = None,
-    workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
-    verbose: options.Verbose = False,
+    target: Annotated[
+        list[str] | None, typer.Option(metavar="CASE", help="Only this case. Repeatable.")
+    ] = None,
+    *,
+    shared: options.OnLibrary,
 ) -> None:
-    """Contour each patient of a library from the others, and report the scores."""
+    """Score each patient of a library, contoured from the others."""
     from atlasseg.formats.text.recipes import read_recipe
     from atlasseg.validation.validate import validate
 
-    chosen = options.gathered("default", organ, site, series, structure_set, workers, scheduler)
+    chosen = shared.options()
     recipes = [read_recipe(name) for name in pipeline or ()]
     with shown_progress() as progress:
         results = validate(library, out, recipes, target or (), chosen, progress)
     printing.print_validation(results)
     say(f"\nScores: {out / 'scores.csv'}\nReport: {out / 'report.html'}")
-    raise typer.Exit(SOME_CASE_FAILED * any(result.error for result in results))
+    if any(result.error for result in results):
+        raise typer.Exit(SOME_CASE_FAILED)
 
 
 class Form(StrEnum):
+    """What `convert` can write."""
+
     NIFTI = "nifti"
     DICOM = "dicom"
     SEG = "seg"
     SLICER = "slicer"
 
 
-@app.command()
+@command(app, "convert patient --to nifti --out library/patient")
 def convert(
-    case: Path,
+    case: Annotated[Path, typer.Argument(help="A folder, an image file or an archive.")],
     out: options.Out,
     to: Annotated[Form, typer.Option(case_sensitive=False, help="The form to write.")],
-    site: options.SiteFile = None,
-    series: options.Series = None,
-    structure_set: options.StructureSets = None,
-    verbose: options.Verbose = False,
+    *,
+    reading: options.Reading,
 ) -> None:
-    """Write a case, image and contours, as NIfTI, an RTSTRUCT, a DICOM SEG or a .seg.nrrd."""
-    from atlasseg.formats.text.site import read_site
+    """Write a case in another form.
+
+    The image and the contours become NIfTI, an RTSTRUCT, a DICOM SEG or a .seg.nrrd.
+    """
     from atlasseg.workflows.convert import convert
 
-    choices = options.choices(series, structure_set)
+    site, choices = reading.read_site(), reading.choices()
     with shown_progress() as progress:
-        converted = convert(case, out, to.value, read_site(site), choices, progress)
+        converted = convert(case, out, to.value, site, choices, progress)
     printing.print_converted(converted)
     say(f"Written to {out}")
 
 
 class DataSet(StrEnum):
+    """The public libraries that `fetch` knows."""
+
     DEEPMIND = "deepmind"
     OPENKBP = "openkbp"
 
 
-@app.command()
+@command(app, "fetch openkbp --out library")
 def fetch(
     data_set: DataSet,
     out: options.Out,
-    patient: Annotated[list[str] | None, typer.Option(help="Only this one. Repeatable.")] = None,
+    patient: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this one. Repeatable.")
+    ] = None,
     mirror: Annotated[str | None, typer.Option(metavar="URL", help="Another server.")] = None,
-    verbose: options.Verbose = False,
 ) -> None:
     """Download a public atlas library. Run it again to resume."""
     from atlasseg.workflows.fetch import fetch_deepmind, fetch_openkbp
@@ -249,10 +239,12 @@ def fetch(
     say(f"{fetched.credit}{len(fetched.patients)} patients of {data_set} are in {out}")
     for name, reason in fetched.failures.items():
         warn(f"{name} failed: {reason}")
-    raise typer.Exit(SOME_CASE_FAILED * bool(fetched.failures))
+    if fetched.failures:
+        raise typer.Exit(SOME_CASE_FAILED)
 
 
 def main() -> None:
+    """Run the command line. A fault becomes one message and an exit status."""
     # The cores belong to the workers; idle BLAS threads here would spin on them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A batch system stops a job with SIGTERM, which should tidy up as Ctrl-C does.

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 import typer
 
 from atlasseg.cli import options
+from atlasseg.cli.commands import command, command_group
 from atlasseg.cli.printing import print_table
 from atlasseg.cli.terminal import SOME_CASE_FAILED, say, shown_progress, warn
 
@@ -14,9 +15,7 @@ if TYPE_CHECKING:
     from atlasseg.ceph.clinical.measurements import Measurement
     from atlasseg.ceph.results import Tracing
 
-app = typer.Typer(
-    no_args_is_help=True, rich_markup_mode=None, help="Landmarks on lateral skull X-rays."
-)
+app = command_group("Landmarks on lateral skull X-rays.", "ceph demo --out ceph-demo")
 
 Images: TypeAlias = Annotated[Path, typer.Argument(help="A folder of radiographs.")]
 Traced: TypeAlias = Annotated[Path, typer.Argument(help="A folder of .txt files, or a CSV table.")]
@@ -26,10 +25,8 @@ PixelMm: TypeAlias = Annotated[
 Seed: TypeAlias = Annotated[int, typer.Option(min=0, help="The same seed gives the same model.")]
 
 
-@app.command()
-def demo(
-    out: options.Out, workers: options.Workers = None, verbose: options.Verbose = False
-) -> None:
+@command(app, "ceph demo --out ceph-demo")
+def demo(out: options.Out, workers: options.Workers = None) -> None:
     """Train on synthetic radiographs and trace another, offline."""
     from atlasseg.ceph.demo import run_demo
     from atlasseg.runtime.cluster.tasks import Compute
@@ -43,41 +40,37 @@ def demo(
     say(f"Picture: {done.folder / f'{done.tracing.image}-tracing.png'}")
 
 
-@app.command()
+@command(app, "ceph train images points --out clinic.ceph")
 def train(
     images: Images,
     points: Traced,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The file to write.")],
     seed: Seed = 0,
     pixel_mm: PixelMm = None,
-    workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
-    verbose: options.Verbose = False,
+    *,
+    computing: options.Computing,
 ) -> None:
     """Train a landmark model on traced radiographs."""
     from atlasseg.ceph.training import train
-    from atlasseg.runtime.cluster.tasks import Compute
 
     with shown_progress() as progress:
-        model = train(images, points, out, seed, pixel_mm, Compute(workers, scheduler), progress)
+        model = train(images, points, out, seed, pixel_mm, computing.compute(), progress)
     say(f"A model of {len(model.shape.mean)} landmarks, from {model.header.images} images: {out}")
 
 
-@app.command()
+@command(app, "ceph locate new --model clinic.ceph --pixel-mm 0.1 --out traced")
 def locate(
     images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Files, or folders.")],
     model: Annotated[Path, typer.Option("--model", metavar="MODEL", help="Made by ceph train.")],
     out: options.Out,
     pixel_mm: PixelMm = None,
-    workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
-    verbose: options.Verbose = False,
+    *,
+    computing: options.Computing,
 ) -> None:
     """Find the landmarks, measure, and draw the tracing."""
     from atlasseg.ceph.locating import locate
-    from atlasseg.runtime.cluster.tasks import Compute
 
-    compute = Compute(workers, scheduler)
+    compute = computing.compute()
     with shown_progress() as progress:
         results = locate(images, model, out, pixel_mm, compute, progress, _print_tracing)
     if len(results) == 1:
@@ -91,7 +84,7 @@ def locate(
         raise typer.Exit(SOME_CASE_FAILED)
 
 
-@app.command()
+@command(app, "ceph measure traced --pixel-mm 0.1 --out measured")
 def measure(
     points: Annotated[
         list[Path], typer.Argument(metavar="POINTS...", help="Point files, folders or CSV tables.")
@@ -103,7 +96,6 @@ def measure(
     images: Annotated[
         Path | None, typer.Option(metavar="DIR", help="DICOM images, for their pixel size.")
     ] = None,
-    verbose: options.Verbose = False,
 ) -> None:
     """Measure and classify points that a person placed or corrected."""
     from atlasseg.ceph.measuring import measure
@@ -120,10 +112,11 @@ def measure(
         warn(f"The pixel size does not fit the face in: {', '.join(odd)}")
     if out:
         say(f"Measurements: {out / 'measurements.csv'}")
-    raise typer.Exit(SOME_CASE_FAILED * any(each.error for each in results))
+    if any(each.error for each in results):
+        raise typer.Exit(SOME_CASE_FAILED)
 
 
-@app.command()
+@command(app, "ceph validate images points --pixel-mm 0.1 --out validation")
 def validate(
     images: Images,
     points: Traced,
@@ -134,15 +127,13 @@ def validate(
     ] = None,
     seed: Seed = 0,
     pixel_mm: PixelMm = None,
-    workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
-    verbose: options.Verbose = False,
+    *,
+    computing: options.Computing,
 ) -> None:
     """Cross-validate, and report the errors and the classes."""
     from atlasseg.ceph.validating import validate
-    from atlasseg.runtime.cluster.tasks import Compute
 
-    compute = Compute(workers, scheduler)
+    compute = computing.compute()
     with shown_progress() as progress:
         done = validate(images, points, out, folds, observer, seed, pixel_mm, compute, progress)
     rows = (

@@ -6,13 +6,17 @@ from typing import Annotated
 import typer
 
 from atlasseg.cli import options
+from atlasseg.cli.commands import command, command_group
 from atlasseg.cli.printing import print_table
 from atlasseg.cli.terminal import say, shown_progress
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="The blind grading study.")
+_PREPARE = "grade prepare cases --auto results --out study"
+_ANALYSE = "grade analyse grades.csv --key study/key.json --out findings"
+
+app = command_group("The blind grading study.", _PREPARE, _ANALYSE)
 
 
-@app.command()
+@command(app, _PREPARE)
 def prepare(
     cases: Annotated[list[Path], typer.Argument(metavar="CASE...", help="With manual contours.")],
     auto: Annotated[
@@ -23,31 +27,27 @@ def prepare(
         int | None, typer.Option(min=0, help="Repeats a shuffle. Keep it long and secret.")
     ] = None,
     organ: options.Organs = None,
-    site: options.SiteFile = None,
-    series: options.Series = None,
-    structure_set: options.StructureSets = None,
-    verbose: options.Verbose = False,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Make coded structure sets, a grading page and the key."""
-    from atlasseg.formats.text.site import read_site
     from atlasseg.grading.prepare import GRADERS, KEY, prepare_study
 
-    choices = options.choices(series, structure_set)
+    site, choices = reading.read_site(), reading.choices()
     with shown_progress() as progress:
-        key = prepare_study(cases, auto, out, organ or (), read_site(site), choices, seed, progress)
+        key = prepare_study(cases, auto, out, organ or (), site, choices, seed, progress)
     sittings = max(entry.sitting for entry in key.entries)
     say(f"{len(key.entries)} structure sets in {sittings} sittings, of {', '.join(key.roi_names)}")
     say(f"Give the graders: {out / GRADERS}\nKeep from them:   {out / KEY}")
 
 
-@app.command()
+@command(app, _ANALYSE)
 def analyse(
     sheets: Annotated[
         list[Path], typer.Argument(metavar="SHEET...", help="The graders' CSV files.")
     ],
     key: Annotated[Path, typer.Option(metavar="FILE", help="The key.json from prepare.")],
     out: options.Out,
-    verbose: options.Verbose = False,
 ) -> None:
     """Report the grades, and the time saved."""
     from atlasseg.grading.analyse import analyse_study

@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeAlias
 
@@ -9,6 +10,8 @@ from atlasseg.cli.terminal import be_verbose
 
 if TYPE_CHECKING:
     from atlasseg.formats.dicom.choice import Choices
+    from atlasseg.formats.text.site import Site
+    from atlasseg.runtime.cluster.tasks import Compute
     from atlasseg.workflows.options import Options
 
 Out: TypeAlias = Annotated[Path, Option("--out", metavar="DIR", help="The folder to write to.")]
@@ -32,12 +35,17 @@ Series: TypeAlias = Annotated[
     list[str] | None,
     Option(
         "--series",
+        metavar="WHICH",
         help="Among several CTs: its UID, number, description, folder or file. Repeatable.",
     ),
 ]
 StructureSets: TypeAlias = Annotated[
     list[str] | None,
-    Option("--structure-set", help="Among several: its file, folder, label or UID. Repeatable."),
+    Option(
+        "--structure-set",
+        metavar="WHICH",
+        help="Among several: its file, folder, label or UID. Repeatable.",
+    ),
 ]
 Workers: TypeAlias = Annotated[
     int | None,
@@ -52,25 +60,56 @@ Verbose: TypeAlias = Annotated[
 ]
 
 
-def choices(series: Series, structure_sets: StructureSets) -> "Choices":
-    from atlasseg.formats.dicom.choice import Choices
+@dataclass(frozen=True)
+class Reading:
+    """The options of every command that reads cases."""
 
-    return Choices(tuple(series or ()), tuple(structure_sets or ()))
+    site: SiteFile = None
+    series: Series = None
+    structure_set: StructureSets = None
+
+    def read_site(self) -> "Site":
+        """The site file's contents, or the defaults if there is none."""
+        from atlasseg.formats.text.site import read_site
+
+        return read_site(self.site)
+
+    def choices(self) -> "Choices":
+        """The CTs and structure sets to take where a case has several."""
+        from atlasseg.formats.dicom.choice import Choices
+
+        return Choices(tuple(self.series or ()), tuple(self.structure_set or ()))
 
 
-def gathered(
-    pipeline: str,
-    organs: Organs,
-    site: SiteFile,
-    series: Series,
-    structure_sets: StructureSets,
-    workers: Workers,
-    scheduler: Scheduler,
-) -> "Options":
-    from atlasseg.formats.text.recipes import read_recipe
-    from atlasseg.formats.text.site import read_site
-    from atlasseg.runtime.cluster.tasks import Compute
-    from atlasseg.workflows.options import Options
+@dataclass(frozen=True)
+class Computing:
+    """The options of every command that runs on workers."""
 
-    chosen, compute = choices(series, structure_sets), Compute(workers, scheduler)
-    return Options(read_recipe(pipeline), tuple(organs or ()), read_site(site), chosen, compute)
+    workers: Workers = None
+    scheduler: Scheduler = None
+
+    def compute(self) -> "Compute":
+        """Raises `InputError` if the two contradict each other."""
+        from atlasseg.runtime.cluster.tasks import Compute
+
+        return Compute(self.workers, self.scheduler)
+
+
+@dataclass(frozen=True)
+class OnLibrary(Computing, Reading):
+    """The options of every command that works on an atlas library."""
+
+    organ: Organs = None
+
+    def options(self, pipeline: str = "default") -> "Options":
+        """As the workflows take them, with the recipe and the site file read."""
+        from atlasseg.formats.text.recipes import read_recipe
+        from atlasseg.workflows.options import Options
+
+        return Options(
+            compute=self.compute(),
+            recipe=read_recipe(pipeline),
+            organs=tuple(self.organ or ()),
+            site=self.read_site(),
+            choices=self.choices(),
+        )

@@ -10,15 +10,17 @@ from rich import box
 from rich.table import Table
 
 from atlasseg.cli.terminal import console, printable, say, warn
-from atlasseg.contouring.results import CaseResult
 
 if TYPE_CHECKING:
     from atlasseg.contouring.atlases.rules import Flaw
+    from atlasseg.contouring.results import CaseResult
     from atlasseg.validation.scores import CaseScores
     from atlasseg.workflows.audit import Audit
     from atlasseg.workflows.convert import Converted
     from atlasseg.workflows.score import Comparison
 
+_MAX_NOTES = 8
+_MAX_CASES_NAMED = 3
 _SCORE_COLUMNS = {
     "Dice": ("dice", ".3f"),
     "HD mm": ("hausdorff_mm", ".1f"),
@@ -30,6 +32,7 @@ _SCORE_COLUMNS = {
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """A plain table. A long cell is folded, and never cut."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for column in columns:
         table.add_column(column, overflow="fold")
@@ -38,28 +41,83 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     console().print(table, soft_wrap=False)
 
 
-def print_result(result: CaseResult) -> None:
-    identity = f" (patient {result.patient_id}, {result.study_date})" * bool(result.series_uid)
-    say(f"\n{result.case}{identity}" + f": FAILED: {result.error}" * result.failed)
-    rows = [
-        {
-            "Organ": name,
-            "Status": organ.status,
-            "cm³": f"{organ.volume_cc:.2f}",
-            "Dice": "" if organ.dice_with_automatic is None else f"{organ.dice_with_automatic:.2f}",
-            "Atlases": str(organ.atlas_count),
-            "Reasons": "; ".join(organ.reasons),
-        }
-        for name, organ in result.organs.items()
-    ]
-    if rows:
-        columns = [column for column in rows[0] if column != "Dice" or result.command == "check"]
-        print_table(columns, ([row[column] for column in columns] for row in rows))
+def print_results(results: Sequence["CaseResult"]) -> None:
+    """One table: of a lone case's organs, or of a batch's cases."""
+    if len(results) == 1:
+        print_result(results[0])
+        return
+    say("")
+    _print_filled_columns([_case_row(result) for result in results])
+    for result in results:
+        if result.failed:
+            say(f"{result.case}: FAILED: {result.error}")
+    _print_batch_notes(results)
+
+
+def _case_row(result: "CaseResult") -> dict[str, str]:
+    def organs(status: str) -> list[str]:
+        return [name for name, organ in result.organs.items() if organ.status == status]
+
+    return {
+        "Case": result.case,
+        "Patient": result.patient_id,
+        "Status": result.status,
+        "Organs ok": f"{len(organs('ok'))} of {len(result.organs)}" if result.organs else "",
+        "To review": ", ".join(organs("review")),
+        "Failed": ", ".join(organs("failed")),
+    }
+
+
+def _print_batch_notes(results: Sequence["CaseResult"]) -> None:
+    """Each note once. The rarest come first, since they single a case out."""
+    cases_of: dict[str, list[str]] = {}
+    for result in results:
+        for notice in result.notices:
+            cases_of.setdefault(notice, []).append(result.case)
+    for notice, cases in sorted(cases_of.items(), key=lambda pair: len(pair[1]))[:_MAX_NOTES]:
+        subject = ", ".join(cases) if len(cases) <= _MAX_CASES_NAMED else f"{len(cases)} cases"
+        say(f"Note on {subject}: {notice}")
+    if len(cases_of) > _MAX_NOTES:
+        say(f"Further notes ({len(cases_of) - _MAX_NOTES}) are in the cases' reports")
+
+
+def print_result(result: "CaseResult", truth: "Comparison | None" = None) -> None:
+    """A case's organs and notes, with their scores against the `truth` if that is known."""
+    heading = result.case
+    if result.series_uid:
+        heading += f" (patient {result.patient_id}, {result.study_date})"
+    if result.failed:
+        heading += f": FAILED: {result.error}"
+    say(f"\n{heading}")
+    rows = []
+    for name, organ in result.organs.items():
+        scores = truth.organs.get(name) if truth else None
+        dice = organ.dice_with_automatic
+        rows.append(
+            {
+                "Organ": name,
+                "Status": organ.status,
+                "cm³": f"{organ.volume_cc:.2f}",
+                "Dice": "" if dice is None else f"{dice:.2f}",
+                "Atlases": str(organ.atlas_count),
+                "Dice with truth": f"{scores.dice:.3f}" if scores else "",
+                "HD95 mm": f"{scores.hd95_mm:.1f}" if scores else "",
+                "Reasons": "; ".join(organ.reasons),
+            }
+        )
+    _print_filled_columns(rows)
     for notice in result.notices:
         say(f"Note: {notice}")
 
 
+def _print_filled_columns(rows: Sequence[dict[str, str]]) -> None:
+    if rows:
+        columns = [column for column in rows[0] if any(row[column] for row in rows)]
+        print_table(columns, ([row[column] for column in columns] for row in rows))
+
+
 def print_converted(converted: "Converted") -> None:
+    """What each structure was written as."""
     pairs = zip(converted.namings, converted.written_as, strict=True)
     if converted.namings:
         rows = ((naming.name, name or "(left out)", naming.note) for naming, name in pairs)
@@ -69,6 +127,7 @@ def print_converted(converted: "Converted") -> None:
 
 
 def print_scores(comparison: "Comparison", tolerance_mm: float) -> None:
+    """Each organ's scores, and what the columns mean."""
     print_table(
         ("Organ", *_SCORE_COLUMNS),
         (
@@ -85,6 +144,7 @@ def print_scores(comparison: "Comparison", tolerance_mm: float) -> None:
 
 
 def print_validation(results: Sequence["CaseScores"]) -> None:
+    """Each organ's summary under each recipe, and the cases that failed."""
     from atlasseg.validation.summaries import summaries, tabulated
 
     rows = (
@@ -115,11 +175,13 @@ def print_validation(results: Sequence["CaseScores"]) -> None:
 
 
 def print_audit(audit: "Audit") -> None:
+    """The findings by kind. Atlases with the same finding share a line."""
     for kind, findings in audit.by_kind().items():
         say(f"\n{kind.capitalize()} ({len(findings)})")
         for (organ, detail, left_out), atlases in _alike(findings).items():
             subject = " ".join(filter(None, [", ".join(atlases), organ]))
-            say(f"  {subject}: {detail}" + " [left out]" * left_out)
+            line = f"  {subject}: {detail}"
+            say(f"{line} [left out]" if left_out else line)
     say(f"\n{len(audit.findings)} findings in {audit.atlas_count} atlases")
 
 
@@ -131,6 +193,7 @@ def _alike(findings: Sequence["Flaw"]) -> dict[tuple[str, str, bool], list[str]]
 
 
 def print_namings(comparison: "Comparison") -> None:
+    """On standard error: the structures that were renamed or left out, and any notes."""
     sides = {"Automatic": comparison.auto_namings, "Reference": comparison.reference_namings}
     for side, namings in sides.items():
         for naming in namings:
@@ -141,6 +204,7 @@ def print_namings(comparison: "Comparison") -> None:
 
 
 def scores_as_json(comparison: "Comparison", tolerance_mm: float) -> str:
+    """What `score --json` prints."""
     document = {
         "organs": {name: asdict(scores) for name, scores in comparison.organs.items()},
         "unscored": comparison.unscored,

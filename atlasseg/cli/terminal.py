@@ -72,10 +72,12 @@ def printable(text: str) -> str:
 
 
 def say(text: str) -> None:
+    """Print a line of the results, on standard output."""
     console().print(printable(text))
 
 
 def warn(text: str) -> None:
+    """Print a line on standard error."""
     console(stderr=True).print(printable(text))
 
 
@@ -111,13 +113,17 @@ class _Lines(_Notices):
         done, now = before + steps, time.monotonic()
         self._stages[stage] = done, total, start
         if steps and (done == total or now - self._last_line > _LOG_SECONDS):
-            left = timedelta(seconds=round((now - start) * (total - done) / done))
-            warn(f"{stage}: {done}/{total}" + f", about {left} left" * (done < total))
+            line = f"{stage}: {done}/{total}"
+            if done < total:
+                left = timedelta(seconds=round((now - start) * (total - done) / done))
+                line += f", about {left} left"
+            warn(line)
             self._last_line = now
 
 
 @contextmanager
 def shown_progress() -> Iterator[Progress]:
+    """Bars in a terminal, and a line now and then where the output goes to a file."""
     errors = console(stderr=True)
     if not errors.is_terminal:
         yield _Lines()
