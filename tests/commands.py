@@ -7,12 +7,14 @@ in this process, and its tasks go to one local worker that is started once.
 import copy
 import io
 import logging
+import os
 import signal
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager, nullcontext, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from unittest.mock import patch
 
 import dask.config
@@ -81,7 +83,13 @@ def _process_left_as_it_was():
 
 def shared_worker():
     """Within this, a local cluster of any size is the shared one. No task may change it."""
-    return patch.object(tasks, "local_client", lambda workers: nullcontext(_shared_client()))
+    return patch.object(tasks, "local_client", _borrowed)
+
+
+def _borrowed(workers):
+    """A worker that had just been started would be in the caller's folder."""
+    _shared_client().run(os.chdir, Path.cwd())
+    return nullcontext(_shared_client())
 
 
 @cache
