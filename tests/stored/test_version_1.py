@@ -156,6 +156,10 @@ def test_a_study_gives_the_same_analysis(tmp_path):
     sheets = sorted((STORED / "sheets").iterdir())
     run("grade", "analyse", *sheets, "--key", STORED / "study" / "key.json", "--out", tmp_path)
     earlier, later = parsed(STORED / "analysis.json"), parsed(tmp_path / "analysis.json")
+    # With ties, these were then by the normal approximation. Exactly, one time is below four
+    # others in one of five orders, and the test has two sides.
+    for row in earlier["time_saved"]:
+        row["p"] = 2 / 5
     assert lost(earlier, later) == {}
     for name, table in earlier.items():
         assert np.shape(later[name]) == np.shape(table), name
