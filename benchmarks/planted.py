@@ -19,6 +19,7 @@ from atlasseg.contouring.verdicts.findings import distances_mm
 from atlasseg.contouring.verdicts.judge import Contoured
 from atlasseg.contouring.verdicts.limits import fit, limit_for
 from atlasseg.contouring.verdicts.second_opinion import second_opinion
+from atlasseg.contouring.verdicts.wording import Code
 from atlasseg.formats.cases import read_own_masks
 from atlasseg.formats.images.files import read_image, read_mask
 from atlasseg.imaging.grid import Grid, translation
@@ -83,7 +84,7 @@ def island(mask: Mask, direction: np.ndarray) -> np.ndarray:
 
 def flagged(scores: list[Scored], least_agreement: float) -> np.ndarray:
     """The statuses that `segment` gives with this limit, and its other rules as they are."""
-    others = [any("disagree" not in reason for reason in s.result.reasons) for s in scores]
+    others = [any(f.code != Code.ATLASES_DISAGREE for f in s.result.findings) for s in scores]
     return np.array(others) | [(s.result.low_agreement or 0) < least_agreement for s in scores]
 
 

@@ -22,12 +22,13 @@ from atlasseg.ceph.radiographs import (
 from atlasseg.ceph.results import Tracing
 from atlasseg.ceph.tracing import trace
 from atlasseg.runtime.cluster.look_ahead import finish_in_order
-from atlasseg.runtime.cluster.tasks import Compute, Pending, start_cluster
+from atlasseg.runtime.cluster.tasks import Compute, start_cluster
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output.folder import OutputFolder, output_folder
 from atlasseg.runtime.output.records import read_record, write_record
 from atlasseg.runtime.paths import AnyPath, AnyPaths, as_paths
 from atlasseg.runtime.progress import SILENT, Progress
+from atlasseg.runtime.scheduling import Pending
 from atlasseg.runtime.text import as_text
 
 # A tracing, and its picture as a PNG file unless it failed.

@@ -15,11 +15,12 @@ from atlasseg.ceph.files.point_files import matched, read_points
 from atlasseg.ceph.model import Header, Model, Search, is_model, write_model
 from atlasseg.ceph.radiographs import Scale, find_radiographs, read_radiograph, stated_scale
 from atlasseg.runtime.cluster.stages import wait_for
-from atlasseg.runtime.cluster.tasks import Cluster, Compute, Pending, start_cluster
+from atlasseg.runtime.cluster.tasks import Cluster, Compute, start_cluster
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output.folder import output_file
 from atlasseg.runtime.paths import AnyPath
 from atlasseg.runtime.progress import SILENT, Progress
+from atlasseg.runtime.scheduling import Pending
 
 MIN_IMAGES = 3
 _READING = "Reading radiographs"

@@ -5,11 +5,13 @@ from typing import Any, Literal, TypeAlias
 from pydantic import BaseModel, ConfigDict
 
 from atlasseg import __version__
+from atlasseg.contouring.verdicts.wording import AtlasCode
 
 Status: TypeAlias = Literal["ok", "review", "failed"]
 Command: TypeAlias = Literal["segment", "check"]
-NOT_SELECTED = "other atlases are more like the scan"
 WORST_FIRST: tuple[Status, ...] = ("failed", "review", "ok")
+# The first release stored only the words.
+_NOT_SELECTED_WITHOUT_CODE = "other atlases are more like the scan"
 
 
 class _Record(BaseModel):
@@ -17,9 +19,20 @@ class _Record(BaseModel):
 
 
 class Finding(_Record):
-    """`z_mm` are the positions of the slices to inspect, if some stand out."""
+    """One doubt about a contour.
 
+    Attributes:
+        code: Its kind, for programs. Empty in a result of the first release.
+        reason: The same in a clinician's words.
+        numbers: What was measured, each with its unit in its name.
+        about: What it concerns, such as the `edge` of the scan or the `part` of a union.
+        z_mm: The positions of the slices to inspect, if some stand out.
+    """
+
+    code: str = ""
     reason: str
+    numbers: dict[str, float] = {}
+    about: dict[str, str] = {}
     z_mm: tuple[float, ...] = ()
 
 
@@ -44,10 +57,18 @@ class AtlasResult(_Record):
     """Nothing here tells who the atlas is. `structures` maps its names for organs to ours."""
 
     used: bool
+    code: str = ""
     reason: str = ""
     similarity: float | None = None
     structures: dict[str, str | None] = {}
     notices: tuple[str, ...] = ()
+
+    @property
+    def has_fault(self) -> bool:
+        """Whether it was left out for any other reason than that others were chosen."""
+        if self.code:
+            return self.code != AtlasCode.NOT_SELECTED
+        return self.reason not in ("", _NOT_SELECTED_WITHOUT_CODE)
 
 
 class Identity(_Record):
@@ -86,6 +107,7 @@ class CaseResult(Origin):
 
     @property
     def failed(self) -> bool:
+        """Whether the case got no contours."""
         return bool(self.error)
 
     @property
@@ -96,4 +118,4 @@ class CaseResult(Origin):
 
     def dropped_atlases(self) -> dict[str, str]:
         """Those left out for a fault, each with the reason."""
-        return {n: a.reason for n, a in self.atlases.items() if a.reason not in ("", NOT_SELECTED)}
+        return {n: a.reason for n, a in self.atlases.items() if a.has_fault}

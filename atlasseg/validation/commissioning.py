@@ -4,19 +4,24 @@ from collections.abc import Sequence
 
 from atlasseg.anatomy.organs import Organ
 from atlasseg.contouring.atlases.library import Library
-from atlasseg.contouring.verdicts.limits import LIMITS, fitted_limits
+from atlasseg.contouring.recipe import Recipe
+from atlasseg.contouring.verdicts.limits import Limits, fit
 from atlasseg.formats.cases import read_case
 from atlasseg.formats.images.files import read_mask
 from atlasseg.formats.sources import Source
 from atlasseg.formats.text.tables import write_csv
 from atlasseg.imaging.resample import union
+from atlasseg.metrics.differences import Differences
 from atlasseg.reports.pictures import Picture
 from atlasseg.runtime.output.records import write_record
-from atlasseg.validation.records import CONTENTS, REPORT, SCORES, Record
+from atlasseg.validation.records import CONTENTS, SCORES, Record
 from atlasseg.validation.references import uncounted
 from atlasseg.validation.report import Material, pictures_of, validation_report, worst_of
 from atlasseg.validation.scores import CaseScores, Scored
 from atlasseg.workflows.options import Options
+from atlasseg.workflows.site_limits import LIMITS, REPORT
+
+_MIN_CASES = 10
 
 
 def write_commissioning(
@@ -68,3 +73,18 @@ def _pictures(
     case = read_case(source, options.choices, names.__contains__, options.site, as_atlas=True)
     reference = union([structure.mask for structure in case.structures if structure.mask])
     return pictures_of(case.ct, read_mask(path) if path.exists() else None, reference)
+
+
+def fitted_limits(scores: Sequence[Scored], recipes: Sequence[Recipe] = ()) -> Limits:
+    """The limits for `check`, for each recipe and organ with enough cases."""
+    found: dict[str, dict[str, list[Differences]]] = {each.pipeline: {} for each in scores}
+    for each in scores:
+        if each.differences and not each.reference_flaw:
+            found[each.pipeline].setdefault(each.organ, []).append(each.differences)
+    return Limits(
+        pipelines={
+            name: {organ: fit(cases) for organ, cases in organs.items() if len(cases) >= _MIN_CASES}
+            for name, organs in found.items()
+        },
+        recipes={recipe.name: recipe.model_dump(mode="json") for recipe in recipes},
+    )

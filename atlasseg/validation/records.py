@@ -9,15 +9,16 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from atlasseg.contouring.recipe import Recipe
-from atlasseg.contouring.verdicts.limits import LIMITS
 from atlasseg.imaging.cases import joint_digest
 from atlasseg.runtime.output.archive import earlier_records, move_aside
 from atlasseg.runtime.output.folder import OutputFolder
 from atlasseg.runtime.output.records import read_record, reusable_record
 from atlasseg.runtime.progress import Progress
 from atlasseg.validation.scores import CaseScores
+from atlasseg.workflows.site_limits import LIMITS, REPORT
 
-OUTPUTS = SCORES, REPORT, CONTENTS, _ = "scores.csv", "report.html", "record.json", LIMITS
+SCORES, CONTENTS = "scores.csv", "record.json"
+OUTPUTS = SCORES, REPORT, CONTENTS, LIMITS
 CASE_SCORES = "scores.json"
 _CASES = "cases"
 

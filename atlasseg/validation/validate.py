@@ -5,10 +5,16 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from atlasseg.contouring.atlases.atlas import Atlas
 from atlasseg.contouring.atlases.library import Library
-from atlasseg.contouring.method import Graph, Outcome, Submitter
+from atlasseg.contouring.method import Graph, Target
+from atlasseg.contouring.outcome import Outcome, collect
+from atlasseg.contouring.plan import OrganPlan, plan_organs
 from atlasseg.contouring.recipe import Recipe
+from atlasseg.contouring.session import Session
+from atlasseg.contouring.verdicts.findings import finding
 from atlasseg.contouring.verdicts.judge import Contoured, failed
+from atlasseg.contouring.verdicts.wording import AtlasCode, Code, omission
 from atlasseg.formats.images.nifti import write_nifti
 from atlasseg.formats.layout.parts import check_choices
 from atlasseg.formats.sources import find_cases
@@ -16,16 +22,15 @@ from atlasseg.imaging.cases import joint_digest
 from atlasseg.imaging.resample import with_unions
 from atlasseg.imaging.scans import WorkingScan
 from atlasseg.imaging.volumes import Mask
-from atlasseg.runtime.cluster.tasks import Pending
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output.folder import output_folder
 from atlasseg.runtime.progress import SILENT, Progress
+from atlasseg.runtime.scheduling import Pending
 from atlasseg.runtime.version import software
 from atlasseg.validation.commissioning import write_commissioning
 from atlasseg.validation.records import CASE_SCORES, OUTPUTS, Record
 from atlasseg.validation.scores import CaseScores, main_dice, scored
 from atlasseg.validation.size_curve import library_sizes, smaller_graphs
-from atlasseg.workflows.batch.atlases import Atlas
 from atlasseg.workflows.batch.session import open_session
 from atlasseg.workflows.options import Options
 
@@ -56,14 +61,16 @@ def validate(
     check_choices(options.choices, sources)
     with output_folder(out, [library_path], "validate") as output:
         output.check_files(OUTPUTS)
-        with open_session(sources, recipes, options, progress) as submitter:
-            library, plan = submitter.library, submitter.plan
+        asked, setting = options.asked_organs(), (options.site, options.choices, options.compute)
+        with open_session(sources, recipes, *setting, progress) as session:
+            library = session.library
+            plan = plan_organs(asked, options.site.dictionary, library.organs)
             _check_patients(library, targets, progress)
             names = [name for name in library.atlases if name in targets or not targets]
             others = [name for name in library.atlases if name not in names]
             record = Record(output, software(), library.digest, joint_digest(plan), recipes)
             record.make_way(names, others, progress)
-            results = list(_Validation(submitter, record, progress).run(names))
+            results = list(_Validation(session, plan, record, progress).run(names))
         if earlier := record.finished(others):
             progress.notice(
                 f"The report also has {len(earlier) // len(recipes)} cases of earlier runs"
@@ -104,7 +111,8 @@ class _Running:
 
 @dataclass(frozen=True, eq=False)
 class _Validation:
-    submitter: Submitter
+    session: Session
+    plan: OrganPlan
     record: Record
     progress: Progress
 
@@ -114,42 +122,40 @@ class _Validation:
         queue: deque[_Running] = deque()
         for rank, name in enumerate(names):
             queue.append(self._start(name, rank, name in on_curve))
-            while len(queue) > self.submitter.cases_ahead:
+            while len(queue) > self.session.cases_ahead:
                 yield from self._finish(queue.popleft())
         while queue:
             yield from self._finish(queue.popleft())
 
     def _start(self, case: str, rank: int, on_curve: bool) -> _Running:
-        library, run, recipes = (
-            self.submitter.library,
-            self.submitter.cluster.run,
-            self.record.recipes,
-        )
+        library, recipes = self.session.library, self.record.recipes
+        run = self.session.runner.run
         stored = [self.record.stored(case, recipe) for recipe in recipes]
         if on_curve and stored[0] and not stored[0].library_sizes:
             stored[0] = None
         missing = [recipe for recipe, done in zip(recipes, stored, strict=True) if not done]
         [patient] = (group for group in library.patients if case in group)
-        left_out = dict.fromkeys(patient, "it is the same patient")
+        left_out = dict.fromkeys(patient, omission(AtlasCode.SAME_PATIENT))
         atlas = library.atlases[case]
-        graphs = self.submitter.submit(run(_scans_of, atlas, rank=rank), left_out, missing, rank)
+        target = Target(run(_scans_of, atlas, rank=rank), left_out, rank)
+        graphs = self.session.submit(target, self.plan, missing)
         smaller = None
         if on_curve and not stored[0]:
-            smaller = smaller_graphs(self.submitter, graphs[0], case, rank)
+            smaller = smaller_graphs(graphs[0], case)
         truth = run(_masks_of, atlas, rank=rank)
         return _Running(case, truth, list(filter(None, stored)), graphs, smaller)
 
     def _finish(self, running: _Running) -> list[CaseScores]:
         results = {result.pipeline: result for result in running.done}
         for graph in running.graphs:
-            results[graph.fusing.recipe.name] = self._score(running, graph)
+            results[graph.recipe.name] = self._score(running, graph)
         self.progress.advance(_STAGE)
         return [results[recipe.name] for recipe in self.record.recipes]
 
     def _score(self, running: _Running, graph: Graph) -> CaseScores:
-        case, recipe, wanted = running.case, graph.fusing.recipe, self.submitter.plan.wanted
+        case, recipe, wanted = running.case, graph.recipe, self.plan.wanted
         truth = with_unions(running.truth.result(), {o.name: o.parts for o in wanted})
-        flaws, outcome = self._reference_flaws(case), graph.collect()
+        flaws, outcome = self._reference_flaws(case), collect(graph)
         organs = self._with_reference(outcome, truth)
         sizes, by_size = {}, {}
         if running.smaller is not None and recipe is self.record.recipes[0]:
@@ -157,7 +163,7 @@ class _Validation:
             for size, smaller in running.smaller.items():
                 by_size[size] = {
                     each.organ.name: main_dice(each, truth[each.organ.name])
-                    for each in self._with_reference(smaller.collect(), truth)
+                    for each in self._with_reference(collect(smaller), truth)
                     if size < sizes[each.organ.name]
                 }
         result = CaseScores(
@@ -182,17 +188,17 @@ class _Validation:
 
     def _with_reference(self, outcome: Outcome, references: Collection[str]) -> list[Contoured]:
         """A case that got no contours has missed each of its organs."""
-        wanted = self.submitter.plan.wanted
-        organs = outcome.organs or [failed(organ, outcome.error) for organ in wanted]
+        why = finding(Code.CASE_FAILED, cause=outcome.error)
+        organs = outcome.organs or [failed(organ, why) for organ in self.plan.wanted]
         return [each for each in organs if each.organ.name in references]
 
     def _reference_flaws(self, case: str) -> dict[str, str]:
         """By organ. A union that is made of a plainly wrong part is wrong too."""
-        library = self.submitter.library
+        library = self.session.library
         flaws = {f.organ: f.detail for f in library.flaws() if f.left_out and f.atlas == case}
         return flaws | {
             union.name: f"{part}: {flaws[part]}"
-            for union in self.submitter.plan.wanted
+            for union in self.plan.wanted
             for part in union.parts
             if part in flaws and union.name not in library.entries[case].measures
         }

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
-from atlasseg.contouring.atlases.library import Library, load_library
+from atlasseg.contouring.atlases.atlas import AtlasEntry
+from atlasseg.contouring.atlases.library import Library
 from atlasseg.contouring.atlases.rules import Flaw, unevenness
 from atlasseg.formats.layout.parts import check_choices
 from atlasseg.formats.sources import find_cases
@@ -15,7 +16,7 @@ from atlasseg.runtime.cluster.tasks import start_cluster
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output.folder import output_folder
 from atlasseg.runtime.progress import SILENT, Progress
-from atlasseg.workflows.batch.atlases import AtlasEntry
+from atlasseg.workflows.batch.atlases import load_library
 from atlasseg.workflows.options import Options
 
 OUTPUTS = ("findings.csv", "atlases.csv", "report.html")
@@ -46,7 +47,9 @@ def audit(
     with output_folder(out, [library_path], "audit") as output:
         output.check_files(OUTPUTS)
         with start_cluster(options.compute, progress) as cluster:
-            library = load_library(cluster, sources, options, [DETAIL_MM], progress)
+            library = load_library(
+                cluster, sources, options.site, options.choices, [DETAIL_MM], progress
+            )
             found = [each for each in _findings(library) if not asked or each.organ in {"", *asked}]
         if not any(entry.digest for entry in library.entries.values()):
             raise InputError(

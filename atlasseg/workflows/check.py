@@ -7,12 +7,14 @@ from typing import ClassVar
 
 from atlasseg.anatomy.naming import Naming, name_structures, organ_masks, organ_named
 from atlasseg.anatomy.organs import Organ
-from atlasseg.contouring.method import Outcome
+from atlasseg.contouring.outcome import Outcome
 from atlasseg.contouring.results import CaseResult, Command, Origin
 from atlasseg.contouring.verdicts.coverage import beyond_the_data
+from atlasseg.contouring.verdicts.findings import finding
 from atlasseg.contouring.verdicts.judge import Contoured, failed, with_findings
 from atlasseg.contouring.verdicts.limits import limit_for
 from atlasseg.contouring.verdicts.second_opinion import second_opinion
+from atlasseg.contouring.verdicts.wording import Code
 from atlasseg.formats.cases import Case
 from atlasseg.formats.mask_files import Wanted
 from atlasseg.formats.sources import Source
@@ -87,7 +89,8 @@ class _Check(Job):
                 opinion = second_opinion(drawn, ours, outcome.organs, limit, target.body)
                 organs.append(with_findings(opinion, list(beyond_the_data(drawn, target))))
             elif rivals := self._rivals(ours.organ, case, namings):
-                organs.append(failed(ours.organ, f"{rivals[0].name!r}: {rivals[0].note}"))
+                why = finding(Code.UNUSABLE_STRUCTURE, name=rivals[0].name, cause=rivals[0].note)
+                organs.append(failed(ours.organ, why))
             else:
                 continue
             automatic.append(ours)
@@ -107,10 +110,10 @@ def _notices(
 ) -> Iterator[str]:
     done = {each.organ.name for each in checked}
     for naming, structure in zip(namings, case.structures, strict=True):
-        if naming.organ not in done or naming.name != naming.organ:
-            yield str(naming) + ", and was not checked" * bool(
-                naming.organ and naming.organ not in done
-            )
+        if naming.organ and naming.organ not in done:
+            yield f"{naming}, and was not checked"
+        elif naming.name != naming.organ:
+            yield str(naming)
         yield from (f"{naming.name!r}: {notice}" for notice in structure.notices)
     if lacking := [each.organ.name for each in ours if each.mask and each.organ.name not in done]:
         yield f"the case has no contour of {', '.join(lacking)}"

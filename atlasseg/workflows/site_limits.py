@@ -9,12 +9,12 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from atlasseg.contouring.recipe import Recipe
-from atlasseg.contouring.verdicts.limits import LIMITS, Limits
+from atlasseg.contouring.verdicts.limits import Limits
 from atlasseg.metrics.differences import Differences
 from atlasseg.runtime.errors import InputError, reading
 from atlasseg.runtime.progress import Progress
-from atlasseg.validation.records import REPORT
 
+LIMITS, REPORT = "limits.json", "report.html"
 _REMEDY = "--limits takes the folder that `atlasseg validate` wrote"
 _REPORTED_RECIPE = re.compile(r'<h3>([^<]*)</h3>\s*<p class="settings">([^<]*)</p>')
 

@@ -7,8 +7,9 @@ import pytest
 from support import phantom
 
 from atlasseg.anatomy.organs import standard_dictionary
-from atlasseg.contouring.alignment import Selection, align
-from atlasseg.contouring.one_organ import contour
+from atlasseg.contouring.alignment import register_atlas
+from atlasseg.contouring.atlases.selection import Selection
+from atlasseg.contouring.one_organ import fuse_organ, refine_organ
 from atlasseg.contouring.recipe import Recipe
 from atlasseg.formats.dicom.choice import Choices
 from atlasseg.formats.sources import find_cases
@@ -40,13 +41,14 @@ def scene(library):
 @pytest.fixture(scope="module")
 def draw(scene):
     scans, atlases = scene
-    alignments = [align(scans[3], atlas, BASE.registration) for atlas in atlases]
+    selection = Selection({"Parotid_L": frozenset(atlas.entry.name for atlas in atlases)})
+    alignments = [register_atlas(scans[3], each, BASE.registration, selection) for each in atlases]
 
     @cache
     def drawn(recipe):
-        choice = Selection({"Parotid_L": frozenset(atlas.entry.name for atlas in atlases)})
         own = {mm: scans[mm] for mm in recipe.details_mm}
-        return contour(ORGANS["Parotid_L"], own, atlases, alignments, choice, recipe).mask
+        refined = refine_organ(ORGANS["Parotid_L"], own, atlases, alignments, selection, recipe)
+        return fuse_organ(ORGANS["Parotid_L"], own, atlases, refined, recipe).mask
 
     return drawn
 

@@ -5,9 +5,13 @@ import pytest
 from support import phantom
 
 from atlasseg.anatomy.organs import Organ, standard_dictionary
+from atlasseg.contouring.recipe import ReviewLimits
+from atlasseg.contouring.results import AtlasResult
 from atlasseg.contouring.screening import enough_matched, poor_matches
 from atlasseg.contouring.verdicts.evidence import Evidence, Profile, low_agreement
+from atlasseg.contouring.verdicts.findings import finding
 from atlasseg.contouring.verdicts.judge import failed, judge, judge_union
+from atlasseg.contouring.verdicts.wording import Code, worded
 from atlasseg.fusion.labels import ABSTAIN, FULL, PropagatedLabels
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.volumes import Image, Mask
@@ -27,7 +31,7 @@ def verdict(organ, mask, ct=CASE.ct, **changes):
     usual = Evidence(
         mask.softened(), 9, good, 0.8, good, np.array([mask.volume_cc]), mask.length_mm
     )
-    return judge(ORGANS[organ], mask, replace(usual, **changes), prepare(ct, 3))
+    return judge(ORGANS[organ], mask, replace(usual, **changes), prepare(ct, 3), ReviewLimits())
 
 
 @pytest.mark.parametrize(
@@ -94,12 +98,43 @@ def test_a_tube_is_cut_only_if_the_scan_ends_early():
 
 
 def test_a_union_with_a_failed_part_fails():
-    parts = [verdict("Eye_L", phantom(1).masks["Eye_L"]), failed(ORGANS["Eye_R"], "lost")]
+    parts = [
+        verdict("Eye_L", phantom(1).masks["Eye_L"]),
+        failed(ORGANS["Eye_R"], finding(Code.NO_ATLAS)),
+    ]
     union = judge_union(Organ("Both", "Both", "#ffffff"), parts)
-    assert (union.mask, union.result.reasons) == (None, ("Eye_R: lost",))
+    assert (union.mask, union.result.reasons) == (None, ("Eye_R: no usable atlas has it",))
+    assert [(f.code, f.about) for f in union.result.findings] == [("no_atlas", {"part": "Eye_R"})]
 
 
 def test_poor_matches_are_dropped_outright_and_against_the_others():
     assert poor_matches({"a": 0.7, "b": 0.5, "c": float("nan")}, 0.66).keys() == {"b", "c"}
     assert poor_matches({"a": 0.9, "b": 0.88, "c": 0.7}, 0.66).keys() == {"c"}
     assert [enough_matched(*pair) for pair in ((0, 1), (1, 2), (3, 90))] == [False, True, False]
+
+
+def test_a_finding_has_its_code_and_its_numbers():
+    result = verdict("Parotid_L", PAROTID, library_cc=np.array([PAROTID.volume_cc / 2.5])).result
+    assert result.model_dump(mode="json")["findings"] == [
+        {
+            "code": "unusual_size",
+            "reason": "its volume is 2.5 times the library's median",
+            "numbers": {"ratio": 2.5},
+            "about": {"measure": "volume"},
+            "z_mm": [],
+        }
+    ]
+
+
+def test_every_code_has_words_of_its_own():
+    names = "count dice share length_mm gap_mm median_hu usual_hu difference_hu ratio volume_cc"
+    numbers = dict.fromkeys([*names.split(), "shift_mm"], 2)
+    about = dict.fromkeys(["side", "cause", "edge", "measure", "name", "organ", "end"], "x")
+    assert len({worded(code, numbers, about) for code in Code}) == len(Code)
+
+
+def test_an_atlas_is_at_fault_by_its_code_and_by_its_words_only_where_it_has_none():
+    assert not AtlasResult(used=False, code="not_selected", reason="other words").has_fault
+    assert AtlasResult(used=False, code="poor_match", reason="other words").has_fault
+    assert not AtlasResult(used=False, reason="other atlases are more like the scan").has_fault
+    assert AtlasResult(used=False, reason="it is this very scan").has_fault

@@ -22,7 +22,7 @@ from distributed.core import Status
 from support import phantom, wait_until
 
 from atlasseg.ceph.engine.pyramid import Pyramid
-from atlasseg.contouring.atlases.library import Atlas, AtlasEntry
+from atlasseg.contouring.atlases.atlas import Atlas, AtlasEntry
 from atlasseg.runtime.cluster.tasks import Compute, start_cluster
 from atlasseg.runtime.errors import AtlassegError, InputError
 from atlasseg.runtime.progress import Progress

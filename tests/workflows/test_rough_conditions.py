@@ -132,13 +132,13 @@ def contour_badly(organ, *arguments):
     if arguments[0][3].hu.voxels.min() > -1000:
         raise ZeroDivisionError("deep in a worker")
     contouring.refine = Mock(side_effect=RegistrationError("the deformation folds"))
-    return contouring.contour(organ, *arguments)
+    return contouring.refine_organ(organ, *arguments)
 
 
 def test_a_failed_refinement_and_a_workers_traceback_are_kept(library, tmp_path, monkeypatch):
     write_nifti_case(tmp_path / "cases" / "unrefined", CT, {})
     write_nifti_case(tmp_path / "cases" / "faulty", Image(CT.grid, CT.voxels + 20), {})
-    monkeypatch.setattr(graph, "contour", contour_badly)
+    monkeypatch.setattr(graph, "refine_organ", contour_badly)
     options = Options(organs=("Brainstem",), compute=Compute(1))
     faulty, unrefined = segment([tmp_path / "cases"], library, tmp_path / "out", options)
     assert "second registration failed" in unrefined.organs["Brainstem"].reasons[0]

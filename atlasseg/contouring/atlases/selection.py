@@ -1,4 +1,4 @@
-"""Which atlases are registered to a target, and which of them vote on each organ."""
+"""Which atlases are registered to a target, and which of them lend each organ."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from atlasseg.contouring.alignment import Selection
+from atlasseg.contouring.atlases.atlas import Atlas
 from atlasseg.contouring.atlases.library import Library
 from atlasseg.contouring.recipe import Recipe
 from atlasseg.imaging.arrays import Floats
@@ -25,15 +25,24 @@ from atlasseg.registration.mean_shape import (
 )
 from atlasseg.registration.register import register
 from atlasseg.registration.settings import Embedding, MostSimilar, RegistrationSettings
-from atlasseg.runtime.cluster.tasks import Cluster, Pending
 from atlasseg.runtime.errors import RegistrationError
-from atlasseg.workflows.batch.atlases import Atlas
+from atlasseg.runtime.scheduling import Pending
 
 _Organs: TypeAlias = Mapping[str, Collection[str]]
 
 # An organ that few atlases have still gets this share of the count.
 _RARE_ORGAN_SHARE = 1 / 3
 _GROUPWISE_ROUNDS = 2
+
+
+@dataclass(frozen=True)
+class Selection:
+    """For each organ, the atlases that are to lend it."""
+
+    by_organ: Mapping[str, frozenset[str]]
+
+    def __contains__(self, atlas: str) -> bool:
+        return any(atlas in names for names in self.by_organ.values())
 
 
 @dataclass(frozen=True)
@@ -62,19 +71,20 @@ class _ShapeModel:
 class Selector:
     """Submits each target's choice of atlases, and keeps the mean images that all targets share."""
 
-    def __init__(self, cluster: Cluster, library: Library) -> None:
-        self._cluster, self._library = cluster, library
+    def __init__(self, library: Library) -> None:
+        self._runner, self._library = library.runner, library
         self._models: dict[tuple[RegistrationSettings, tuple[str, ...]], _ShapeModel] = {}
 
     def submit(
         self, target: Pending[WorkingScan], left_out: Collection[str], recipe: Recipe, rank: int
     ) -> Pending[RuledSelection]:
-        run, settings = self._cluster.run, recipe.selection
-        atlases = {n: atlas for n, atlas in self._library.atlases.items() if n not in left_out}
+        """The recipe's choice for this target, from the atlases that are not left out."""
+        run, settings = self._runner.run, recipe.selection
+        atlases = self._library.without(left_out)
         organs = self._library.fit_organs(left_out)
         if isinstance(settings, MostSimilar) and settings.count < len(atlases):
             scores = [
-                run(_likeness, target, atlas, recipe.registration.detail_mm, rank=rank)
+                run(_similarity, target, atlas, recipe.registration.detail_mm, rank=rank)
                 for atlas in atlases.values()
             ]
             return run(_select_alike, scores, organs, settings.count, rank=rank)
@@ -84,7 +94,7 @@ class Selector:
             own = run(_shape, model.mean, target, found, rank=rank)
             shapes = [model.shapes[name] for name in atlases]
             return run(_select_embedded, own, shapes, model.regions, organs, settings, rank=rank)
-        return self._cluster.send(_selection(_all, organs), rank)
+        return self._runner.send(_selection(_all, organs), rank)
 
     def _model(self, left_out: Collection[str], settings: RegistrationSettings) -> _ShapeModel:
         """One that owes nothing to the left-out atlases. Two halves serve a whole validation."""
@@ -97,7 +107,7 @@ class Selector:
         return self._models[settings, members]
 
     def _built(self, members: Sequence[str], settings: RegistrationSettings) -> _ShapeModel:
-        run, atlases = self._cluster.run, self._library.atlases
+        run, atlases = self._runner.run, self._library.atlases
         scans = {name: run(_scan_of, atlas, settings.detail_mm) for name, atlas in atlases.items()}
         group = [scans[name] for name in members]
         mean = run(_frame, group, settings)
@@ -124,7 +134,7 @@ def _grouped(names: Sequence[str], organs: _Organs) -> Selection:
     return Selection({organ: frozenset(n for n in names if organ in organs[n]) for organ in every})
 
 
-def _likeness(target: WorkingScan, atlas: Atlas, detail_mm: float) -> float:
+def _similarity(target: WorkingScan, atlas: Atlas, detail_mm: float) -> float:
     return start_similarity(target.windowed, atlas.scans[detail_mm].windowed)
 
 
@@ -132,14 +142,15 @@ def _select_alike(
     scores: Sequence[float], organs: Mapping[str, set[str]], count: int
 ) -> RuledSelection:
     named = dict(zip(organs, scores, strict=True))
-    return _selection(partial(_by_named_likeness, named, count), organs)
+    return _selection(partial(_by_similarity, named, count), organs)
 
 
-def _by_named_likeness(scores: Mapping[str, float], count: int, organs: _Organs) -> Selection:
+def _by_similarity(scores: Mapping[str, float], count: int, organs: _Organs) -> Selection:
     return most_similar([scores[name] for name in organs], organs, count)
 
 
 def most_similar(scores: Sequence[float], organs: _Organs, count: int) -> Selection:
+    """The best so many, and enough more for each organ that few of those have."""
     order = [list(organs)[n] for n in np.argsort(np.negative(scores), kind="stable")]
     chosen = set(order[:count])
     for having in _grouped(order, organs).by_organ.values():
@@ -167,7 +178,7 @@ def _frame(group: Sequence[WorkingScan], settings: RegistrationSettings) -> Work
 def _deformation(
     mean: WorkingScan, scan: WorkingScan, settings: RegistrationSettings
 ) -> Deformation | None:
-    """None for a poor match, whose shape is chance: it could win a seat, and then never vote."""
+    """None for a poor match, whose shape is chance: it could be chosen, and then lend nothing."""
     try:
         found = register(mean, scan, settings)
     except RegistrationError:
@@ -217,12 +228,12 @@ def _by_embedding(
     distances: Mapping[str, _Distances], matching: set[str], settings: Embedding, organs: _Organs
 ) -> Selection:
     """Where there is no shape to go by, the first atlases serve, and their own tests decide."""
-    voters = {}
+    chosen = {}
     for organ, having in _all(organs).by_organ.items():
         ranked = _nearest_first(distances[organ], having, settings) if organ in distances else []
         rest = sorted(having.difference(ranked), key=lambda name: (name not in matching, name))
-        voters[organ] = frozenset([*ranked, *rest][: settings.count])
-    return Selection(voters)
+        chosen[organ] = frozenset([*ranked, *rest][: settings.count])
+    return Selection(chosen)
 
 
 def _nearest_first(distances: _Distances, among: Collection[str], settings: Embedding) -> list[str]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from atlasseg.contouring.results import Finding
 from atlasseg.contouring.verdicts.findings import finding
+from atlasseg.contouring.verdicts.wording import Code
 from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.contrast import soft_scale_hu
 from atlasseg.imaging.resample import sample
@@ -43,6 +44,7 @@ class Contents:
 
     @property
     def usual(self) -> Floats:
+        """The library's median of each quartile."""
         return np.asarray(np.median(self.library, axis=0))
 
     def departures(self) -> Floats:
@@ -61,11 +63,13 @@ class Contents:
 def unlike_library(mask: Mask, contents: Contents) -> Iterator[Finding]:
     """A finding if the organ's contents are unlike the atlases'."""
     if mask.volume_cc >= _MIN_CC and contents.is_unusual():
-        reason = (
-            f"what lies inside ({contents.own[1]:.0f} HU) is unlike this organ in the atlases "
-            f"({contents.usual[1]:.0f} HU), as with a tumour or after surgery"
+        yield finding(
+            Code.UNUSUAL_HU,
+            mask,
+            [mask.grid.shape[2] // 2],
+            median_hu=contents.own[1],
+            usual_hu=contents.usual[1],
         )
-        yield finding(reason, mask, [mask.grid.shape[2] // 2])
 
 
 def unlike_twin(mask: Mask, own: Contents, twin: Contents) -> Iterator[Finding]:
@@ -75,8 +79,5 @@ def unlike_twin(mask: Mask, own: Contents, twin: Contents) -> Iterator[Finding]:
     if mask.volume_cc < _MIN_CC or apart[n] <= _MAX_ASYMMETRY_HU or own.is_unusual():
         return
     if not twin.is_unusual() and own.departures()[n] >= twin.departures()[n] / 2:
-        reason = (
-            f"what lies inside is {abs(own.own[n] - twin.own[n]):.0f} HU unlike the other side, "
-            "as with a tumour or after surgery"
-        )
-        yield finding(reason, mask, [mask.grid.shape[2] // 2])
+        apart_hu = abs(own.own[n] - twin.own[n])
+        yield finding(Code.ASYMMETRIC_HU, mask, [mask.grid.shape[2] // 2], difference_hu=apart_hu)

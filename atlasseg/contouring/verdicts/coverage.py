@@ -6,6 +6,7 @@ import numpy as np
 
 from atlasseg.contouring.results import Finding
 from atlasseg.contouring.verdicts.findings import finding, slices_near
+from atlasseg.contouring.verdicts.wording import Code
 from atlasseg.imaging.arrays import Ints
 from atlasseg.imaging.planes.stack import Stack
 from atlasseg.imaging.scans import WorkingScan
@@ -25,7 +26,7 @@ def beyond_the_data(mask: Mask, scan: WorkingScan) -> Iterator[Finding]:
     """Findings on a reoriented, trimmed mask where the scan has no data within its box."""
     if len(cut := slices_cut(mask, scan)):
         shown = np.unique(np.quantile(cut, np.linspace(0, 1, _SLICES_SHOWN), method="nearest"))
-        yield finding("cut by the edge of the scan's field of view", mask, shown)
+        yield finding(Code.CUT_BY_FIELD_OF_VIEW, mask, shown)
     if scan.stack:
         yield from _gaps(mask, scan.stack)
 
@@ -38,5 +39,5 @@ def _gaps(mask: Mask, stack: Stack) -> Iterator[Finding]:
         if heights.min() < above + 0.5 and heights.max() > below - 0.5:
             gap_mm = (above - below) * stack.grid.spacing_mm[2]
             centre_mm = stack.grid.to_world([*middle[:2], (below + above) / 2])
-            reason = f"slices are missing from the CT: it crosses a gap of {gap_mm:.3g} mm"
-            yield finding(reason, mask, [round(float(mask.grid.to_index(centre_mm)[2]))])
+            k = round(float(mask.grid.to_index(centre_mm)[2]))
+            yield finding(Code.MISSING_SLICES, mask, [k], gap_mm=gap_mm)

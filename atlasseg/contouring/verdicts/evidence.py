@@ -61,11 +61,11 @@ def gather(
     mask: Mask,
     labels: PropagatedLabels,
     fusion: Fusion,
-    voters: Sequence[RegisteredAtlas],
+    atlases: Sequence[RegisteredAtlas],
     target: WorkingScan,
     mended: Mask | None,
 ) -> Evidence:
-    """`mask` is trimmed, on the target's reoriented lattice. The best matched voters come first."""
+    """`mask` is trimmed, on the target's reoriented lattice. The best matched atlas is first."""
     atlas_counts, inside = labels.atlas_counts(), fusion.support.voxels >= 0.5
     around = mask.grid.extended_round(
         np.concatenate([labels.grid.corners_mm, mask.grid.corners_mm])
@@ -76,10 +76,10 @@ def gather(
         atlas_count=int(np.median(atlas_counts[inside])),
         agreement=_agreement(mask, vote),
         low_agreement=low_agreement(labels, Mask(labels.grid, inside)),
-        similarity=_similarity(mask, voters[:_SIMILARITY_ATLASES], target),
-        library_cc=np.array([voter.mask.volume_cc for voter in voters]),
-        library_length_mm=float(np.median([voter.mask.length_mm for voter in voters])),
-        folded_share=float(np.mean([folded_share(voter.deformation, mask) for voter in voters])),
+        similarity=_similarity(mask, atlases[:_SIMILARITY_ATLASES], target),
+        library_cc=np.array([atlas.mask.volume_cc for atlas in atlases]),
+        library_length_mm=float(np.median([atlas.mask.length_mm for atlas in atlases])),
+        folded_share=float(np.mean([folded_share(atlas.deformation, mask) for atlas in atlases])),
         converged=fusion.converged,
         beyond_atlases=bool((ndimage.binary_dilation(inside) & (atlas_counts == 0)).any()),
         mended=mended if mended and not mended.is_empty else None,
@@ -108,21 +108,21 @@ def low_agreement(labels: PropagatedLabels, fused: Mask) -> float:
     return float(np.quantile(overlaps[heard >= _MIN_HEARD_SHARE * heard.max()], 0.1))
 
 
-def _similarity(mask: Mask, voters: Sequence[RegisteredAtlas], target: WorkingScan) -> Profile:
+def _similarity(mask: Mask, atlases: Sequence[RegisteredAtlas], target: WorkingScan) -> Profile:
     working = target.windowed
     near = working.cropped(
         working.grid.window_round(mask.grid.corners_mm, 3 * _SIMILARITY_SIGMA_MM)
     )
     total, count = np.zeros((2, *near.grid.shape), np.float32)
-    for voter in voters:
-        values, reach = warp(voter.scan.windowed, near.grid, voter.deformation)
+    for atlas in atlases:
+        values, reach = warp(atlas.scan.windowed, near.grid, atlas.deformation)
         total += values.voxels * reach.voxels
         count += reach.voxels
     mean, known = Image(near.grid, total / np.maximum(count, 1)), Mask(near.grid, count > 0)
     moments = local_moments(near, mean, known, _SIMILARITY_SIGMA_MM)
     # Unlike a correlation, this is 1 where both are flat, as inside the brainstem.
     spread = np.sqrt(moments.variances[0] * moments.variances[1]) + moments.difference**2
-    likeness = (moments.covariance + _FLAT_VARIANCE) / (spread + _FLAT_VARIANCE)
-    sums = (rescale(Image(near.grid, likeness), mask.grid).voxels * mask.voxels).sum(axis=(0, 1))
+    similarity = (moments.covariance + _FLAT_VARIANCE) / (spread + _FLAT_VARIANCE)
+    sums = (rescale(Image(near.grid, similarity), mask.grid).voxels * mask.voxels).sum(axis=(0, 1))
     areas = mask.voxels.sum(axis=(0, 1))
     return Profile(float(sums.sum() / areas.sum()), np.where(areas, sums / np.maximum(areas, 1), 1))

@@ -1,4 +1,4 @@
-"""A doubt about a contour, in a clinician's words, with the slices to look at."""
+"""A doubt about a contour, with its numbers and the slices to look at."""
 
 from collections.abc import Iterator
 
@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 from atlasseg.anatomy.organs import Organ
 from atlasseg.contouring.results import Finding
 from atlasseg.contouring.verdicts.shape import pieces, skipped_slices
+from atlasseg.contouring.verdicts.wording import Code, worded
 from atlasseg.imaging.arrays import Floats, Ints
 from atlasseg.imaging.volumes import Mask
 
@@ -18,13 +19,30 @@ _MIN_PIECE_SHARE = 0.2
 _MIN_GAP_MM = 6.0
 
 
-def finding(reason: str, mask: Mask | None = None, slices: ArrayLike = ()) -> Finding:
+def finding(
+    code: Code, mask: Mask | None = None, slices: ArrayLike = (), /, **facts: float | str
+) -> Finding:
     """`slices` are along the reoriented mask's third axis, and are named by their z."""
-    if mask is None:
-        return Finding(reason=reason)
+    about = {name: fact for name, fact in facts.items() if isinstance(fact, str)}
+    numbers = {name: fact for name, fact in facts.items() if not isinstance(fact, str)}
+    return Finding(
+        code=code.value,
+        reason=worded(code, numbers, about),
+        numbers={name: round(float(number), 4) for name, number in numbers.items()},
+        about=about,
+        z_mm=_z_mm(mask, slices) if mask else (),
+    )
+
+
+def of_part(part: Organ, found: Finding) -> Finding:
+    """A part's finding as its union's."""
+    changes = {"reason": f"{part.name}: {found.reason}", "about": found.about | {"part": part.name}}
+    return found.model_copy(update=changes)
+
+
+def _z_mm(mask: Mask, slices: ArrayLike) -> tuple[float, ...]:
     middle = (np.array(mask.grid.shape[:2]) - 1) / 2
-    z_mm = (mask.grid.to_world([*middle, k])[2] for k in np.asarray(slices))
-    return Finding(reason=reason, z_mm=tuple(round(float(z), 2) for z in z_mm))
+    return tuple(round(float(mask.grid.to_world([*middle, k])[2]), 2) for k in np.asarray(slices))
 
 
 def breaks(organ: Organ, mask: Mask) -> Iterator[Finding]:
@@ -33,13 +51,15 @@ def breaks(organ: Organ, mask: Mask) -> Iterator[Finding]:
         return
     main, *others = pieces(mask)
     if len(skipped := skipped_slices(mask)):
-        yield finding(f"it skips {len(skipped)} slice{'s' * (len(skipped) > 1)}", mask, skipped)
+        yield finding(Code.SKIPPED_SLICES, mask, skipped, count=len(skipped))
     for piece in others:
         if piece.volume_cc >= min(_MIN_PIECE_CC, _MIN_PIECE_SHARE * main.volume_cc):
             gap_mm = distances_mm(piece.points_mm(), main).min()
-            reason = f"a piece of {piece.volume_cc:.1f} cm³ lies {gap_mm:.0f} mm from the rest"
             if gap_mm > _MIN_GAP_MM:
-                yield finding(reason, piece, range(piece.grid.shape[2]))
+                slices = range(piece.grid.shape[2])
+                yield finding(
+                    Code.STRAY_PIECE, piece, slices, volume_cc=piece.volume_cc, gap_mm=gap_mm
+                )
                 return
 
 

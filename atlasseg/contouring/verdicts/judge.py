@@ -8,22 +8,20 @@ import numpy as np
 
 from atlasseg.anatomy.organs import Organ
 from atlasseg.anatomy.sides import contradicts
+from atlasseg.contouring.recipe import ReviewLimits
 from atlasseg.contouring.results import Finding, OrganResult
 from atlasseg.contouring.verdicts.contents import Contents, unlike_library, unlike_twin
 from atlasseg.contouring.verdicts.coverage import beyond_the_data
 from atlasseg.contouring.verdicts.evidence import Evidence, Profile
-from atlasseg.contouring.verdicts.findings import breaks, finding, slices_near
+from atlasseg.contouring.verdicts.findings import breaks, finding, of_part, slices_near
 from atlasseg.contouring.verdicts.shape import edges_met
+from atlasseg.contouring.verdicts.wording import Code
 from atlasseg.imaging.arrays import Ints
 from atlasseg.imaging.resample import union
 from atlasseg.imaging.scans import WorkingScan
 from atlasseg.imaging.volumes import Image, Mask
 
 MIN_ATLASES = 3
-OUTSIDE = "it lies outside the scan"
-# Set on half of OpenKBP, to flag under a quarter of its organs; see docs/accuracy.md.
-_MIN_LOW_AGREEMENT = 0.54
-_MIN_SIMILARITY = 0.45
 _MAX_VOLUME_RATIO = 1.9
 _MAX_FOLDED_SHARE = 0.001
 _MAX_MENDED_MM = 6.0
@@ -50,13 +48,15 @@ class Contoured:
     notices: tuple[str, ...] = ()
 
 
-def failed(organ: Organ, *reasons: str) -> Contoured:
-    return Contoured(organ, verdict(organ, None, [finding(reason) for reason in reasons]))
+def failed(organ: Organ, why: Finding) -> Contoured:
+    """An organ with no contour."""
+    return Contoured(organ, verdict(organ, None, [why]))
 
 
 def verdict(
     organ: Organ, mask: Mask | None, findings: Sequence[Finding], **figures: Any
 ) -> OrganResult:
+    """With no mask an organ has failed, and with any finding it needs review."""
     return OrganResult(
         status="failed" if mask is None else "review" if findings else "ok",
         reasons=tuple(each.reason for each in findings),
@@ -67,15 +67,18 @@ def verdict(
     )
 
 
-def judge(organ: Organ, mask: Mask, evidence: Evidence, target: WorkingScan) -> Contoured:
+def judge(
+    organ: Organ, mask: Mask, evidence: Evidence, target: WorkingScan, limits: ReviewLimits
+) -> Contoured:
     """`mask` is trimmed, on the target's reoriented lattice."""
     if contradicts(organ.side, mask, target.body):
-        return failed(organ, f"the contour is not on the patient's {organ.side}")
+        return failed(organ, finding(Code.WRONG_SIDE, side=str(organ.side)))
     cuts = [*_cuts(organ, mask, evidence, target), *beyond_the_data(mask, target)]
     findings = [
-        *_on_the_atlases(mask, evidence),
+        *_on_the_atlases(mask, evidence, limits.min_agreement),
         *cuts,
-        *_on_the_scan(organ, mask, evidence, target),
+        *_on_the_match(mask, evidence.similarity, limits.min_similarity),
+        *_on_metal(organ, mask, target),
         *(unlike_library(mask, evidence.contents) if evidence.contents else ()),
         *_on_the_size(organ, mask, evidence, is_cut=bool(cuts)),
         *breaks(organ, mask),
@@ -117,31 +120,29 @@ def with_findings(contoured: Contoured, more: Sequence[Finding]) -> Contoured:
 def judge_body(organ: Organ, mask: Mask, target: WorkingScan) -> Contoured:
     """The outline ends with the scan at top and bottom, which is no fault."""
     cuts = [
-        finding(f"cut by the scan's {edge} edge", mask, [mask.grid.shape[2] // 2])
+        finding(Code.CUT_BY_SCAN, mask, [mask.grid.shape[2] // 2], edge=edge)
         for edge in edges_met(mask, target.grid)
         if edge not in ("lower", "upper")
     ]
     return Contoured(organ, verdict(organ, mask, [*cuts, *beyond_the_data(mask, target)]), mask)
 
 
-def _on_the_atlases(mask: Mask, evidence: Evidence) -> Iterator[Finding]:
-    count, low = evidence.atlas_count, evidence.low_agreement
-    if count < MIN_ATLASES:
-        yield finding(f"rests on only {count} atlas{'es' * (count != 1)}")
-    elif low < _MIN_LOW_AGREEMENT:
-        how = f"have a Dice of {low:.2f} or less with it" if low >= 0.005 else "miss it altogether"
-        reason = f"the atlases disagree on its outline (some {how})"
-        yield finding(reason, mask, _worst(mask, evidence.agreement))
+def _on_the_atlases(mask: Mask, evidence: Evidence, min_agreement: float) -> Iterator[Finding]:
+    if evidence.atlas_count < MIN_ATLASES:
+        yield finding(Code.FEW_ATLASES, count=evidence.atlas_count)
+    elif evidence.low_agreement < min_agreement:
+        worst = _worst(mask, evidence.agreement)
+        yield finding(Code.ATLASES_DISAGREE, mask, worst, dice=evidence.low_agreement)
     if 2 * evidence.unrefined > len(evidence.library_cc):
-        yield finding(f"the second registration failed for {evidence.unrefined} of the atlases")
+        yield finding(Code.REFINEMENT_FAILED, count=evidence.unrefined)
     if evidence.folded_share > _MAX_FOLDED_SHARE:
-        yield finding(f"the registrations fold in {evidence.folded_share:.1%} of it")
+        yield finding(Code.REGISTRATION_FOLDS, share=evidence.folded_share)
     if not evidence.converged:
-        yield finding("the fusion did not settle")
+        yield finding(Code.FUSION_UNSETTLED)
     if added := evidence.mended:
         slices = np.flatnonzero(added.voxels.any(axis=(0, 1)))
         if (length_mm := len(slices) * added.grid.spacing_mm[2]) > _MAX_MENDED_MM:
-            yield finding(f"{length_mm:.0f} mm of it were filled in to close a gap", added, slices)
+            yield finding(Code.GAP_FILLED, added, slices, length_mm=length_mm)
 
 
 def _cuts(organ: Organ, mask: Mask, evidence: Evidence, target: WorkingScan) -> Iterator[Finding]:
@@ -150,20 +151,21 @@ def _cuts(organ: Organ, mask: Mask, evidence: Evidence, target: WorkingScan) -> 
     for edge in edges_met(mask, target.grid):
         if not (edge == "lower" and long_enough):
             k = {"lower": 0, "upper": last}.get(edge, last // 2)
-            yield finding(f"cut by the scan's {edge} edge", mask, [k])
+            yield finding(Code.CUT_BY_SCAN, mask, [k], edge=edge)
     if evidence.beyond_atlases and not long_enough:
-        yield finding("it stops where the atlases' scans stop, and may go on")
+        yield finding(Code.CUT_BY_ATLASES)
 
 
-def _on_the_scan(
-    organ: Organ, mask: Mask, evidence: Evidence, target: WorkingScan
-) -> Iterator[Finding]:
-    if evidence.similarity.whole < _MIN_SIMILARITY:
-        reason = "the scan looks unlike the atlases here, as with a tumour, surgery or streaks"
-        yield finding(reason, mask, _worst(mask, evidence.similarity))
+def _on_the_match(mask: Mask, similarity: Profile, least: float) -> Iterator[Finding]:
+    if similarity.whole < least:
+        worst = _worst(mask, similarity)
+        yield finding(Code.UNLIKE_ATLASES, mask, worst, similarity=similarity.whole)
+
+
+def _on_metal(organ: Organ, mask: Mask, target: WorkingScan) -> Iterator[Finding]:
     near = slices_near(target.metal_mm, mask, _PLATE_MM if organ.is_bone else _METAL_MM)
     if len(near) * target.hu.grid.voxel_cc > (_PLATE_CC if organ.is_bone else 0):
-        yield finding("metal lies in or beside it", mask, np.unique(near))
+        yield finding(Code.METAL, mask, np.unique(near))
 
 
 def _on_the_size(
@@ -173,8 +175,8 @@ def _on_the_size(
     if organ.tube:
         ratio *= evidence.library_length_mm / mask.length_mm
     if ratio > _MAX_VOLUME_RATIO or (ratio < 1 / _MAX_VOLUME_RATIO and not is_cut):
-        what = "cross-section" if organ.tube else "volume"
-        yield finding(f"its {what} is {ratio:.1f} times the library's median")
+        measure = "cross-section" if organ.tube else "volume"
+        yield finding(Code.UNUSUAL_SIZE, measure=measure, ratio=ratio)
 
 
 def _worst(mask: Mask, profile: Profile) -> Ints:
@@ -185,11 +187,7 @@ def _worst(mask: Mask, profile: Profile) -> Ints:
 
 def judge_union(organ: Organ, parts: Sequence[Contoured]) -> Contoured:
     """A union is as good as its worst part; with a part missing it would mislead."""
-    findings = [
-        Finding(reason=f"{part.organ.name}: {each.reason}", z_mm=each.z_mm)
-        for part in parts
-        for each in part.result.findings
-    ]
+    findings = [of_part(part.organ, each) for part in parts for each in part.result.findings]
     masks = [part.mask for part in parts if part.mask]
     mask = union(masks) if len(masks) == len(parts) else None
     count = min(part.result.atlas_count for part in parts)

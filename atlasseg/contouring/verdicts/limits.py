@@ -8,12 +8,8 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from atlasseg.anatomy.organs import Organ
-from atlasseg.contouring.recipe import Recipe
 from atlasseg.metrics.differences import Differences
-from atlasseg.validation.scores import Scored
 
-LIMITS = "limits.json"
-MIN_CASES = 10
 # A limit is this many robust standard deviations above the median, which a few bad contours in the
 # library cannot move, and is never tighter than the floor.
 _SPREADS = 3.0
@@ -62,21 +58,8 @@ def limit_for(organ: Organ, own: dict[str, Differences]) -> Differences:
     return replace(limit, missed_bottom_share=_TUBE_BOTTOM_SHARE) if organ.tube else limit
 
 
-def fitted_limits(scores: Sequence[Scored], recipes: Sequence[Recipe] = ()) -> Limits:
-    found: dict[str, dict[str, list[Differences]]] = {each.pipeline: {} for each in scores}
-    for each in scores:
-        if each.differences and not each.reference_flaw:
-            found[each.pipeline].setdefault(each.organ, []).append(each.differences)
-    return Limits(
-        pipelines={
-            name: {organ: fit(cases) for organ, cases in organs.items() if len(cases) >= MIN_CASES}
-            for name, organs in found.items()
-        },
-        recipes={recipe.name: recipe.model_dump(mode="json") for recipe in recipes},
-    )
-
-
 def fit(cases: Sequence[Differences]) -> Differences:
+    """One organ's limits, from how its clinicians' contours differ from ours."""
     middle, upper = np.quantile([astuple(each) for each in cases], [0.5, 0.84], axis=0)
     limits = np.clip(middle + _SPREADS * (upper - middle), astuple(_FLOOR), astuple(_CEILING))
     return Differences(*(round(float(limit), 3) for limit in limits))

@@ -11,6 +11,7 @@ _EDGES = (("right", "left"), ("front", "back"), ("lower", "upper"))
 
 
 def edges_met(mask: Mask, scan: Grid) -> list[str]:
+    """The edges of the scan that the mask touches."""
     corners = np.round(scan.to_index(mask.trimmed().grid.corners_mm))
     met = zip(corners.min(axis=0) <= 0, corners.max(axis=0) + 1 >= scan.shape, strict=True)
     return [

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from atlasseg.runtime.cluster.tasks import Cluster, Pending
 from atlasseg.runtime.progress import Progress
+from atlasseg.runtime.scheduling import Pending, Runner
 
 
 def wait_for(
-    cluster: Cluster, tasks: Sequence[Pending[object]], progress: Progress, stage: str
+    runner: Runner, tasks: Sequence[Pending[object]], progress: Progress, stage: str
 ) -> None:
     """Advance a stage that has begun by one step for each task, as it ends or fails."""
-    for _ in cluster.as_done(tasks):
+    for _ in runner.as_done(tasks):
         progress.advance(stage)

@@ -11,7 +11,7 @@ from uuid import uuid4
 
 import dask.config
 from dask.system import CPU_COUNT
-from distributed import Future, KilledWorker, as_completed, get_worker
+from distributed import Client, Future, KilledWorker, as_completed, get_worker
 from distributed.system import MEMORY_LIMIT
 
 from atlasseg.runtime.cluster.cgroups import cgroup_limits
@@ -21,6 +21,7 @@ from atlasseg.runtime.cluster.sizes import register_sizes
 from atlasseg.runtime.cluster.watch import ClusterLost, Watch
 from atlasseg.runtime.errors import AtlassegError, InputError
 from atlasseg.runtime.progress import SILENT, Progress
+from atlasseg.runtime.scheduling import Pending, Runner
 from atlasseg.runtime.version import build
 
 _T = TypeVar("_T")
@@ -29,6 +30,8 @@ _T_co = TypeVar("_T_co", covariant=True)
 _log = logging.getLogger(__name__)
 _WORKER_BYTES = 2 << 30
 _GLANCE_SECONDS = 0.02
+_NAMED_ADVICE = "The cluster's logs say why; a common cause is a lack of memory"
+_LOCAL_ADVICE = "The likely cause is a lack of memory: close other programs, or lower --workers"
 # An image goes up in the graph on purpose, and only once.
 _CLIENT_SETTINGS = {"distributed.admin.large-graph-warning-threshold": "1GB"}
 
@@ -58,14 +61,17 @@ def default_workers() -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Pending(Generic[_T_co]):
+class _OnWorker(Pending[_T_co]):
     """A value that is, or will be, on a worker."""
 
     future: "Future[Any]"
     watch: Watch
 
+    @property
+    def is_done(self) -> bool:
+        return bool(self.future.done())
+
     def result(self) -> _T_co:
-        """Wait for the value, or raise what its task raised."""
         self.watch.check()
         try:
             return cast("_T_co", self.watch.wait_for(self.future))
@@ -80,8 +86,8 @@ class Pending(Generic[_T_co]):
             raise self.watch.cut_off() from error
 
 
-class Cluster:
-    """Takes tasks, and gives a `Pending` for each."""
+class Cluster(Runner):
+    """Runs each step as a Dask task."""
 
     def __init__(self, watch: Watch, *, sees_files: bool) -> None:
         self.client, self._watch, self._sees_files = watch.client, watch, sees_files
@@ -92,17 +98,14 @@ class Cluster:
         return len(self._watch.workers)
 
     def run(self, function: Callable[..., _T], *arguments: object, rank: int = 0) -> Pending[_T]:
-        """A `Pending` among the arguments, or in a list there, arrives as its value.
-
-        Of two tasks that are ready, the one with the lower rank goes first.
-        """
+        """Submit a task, which a worker refuses if it runs another version."""
         self._watch.check()
         key = f"{function.__name__.strip('_')}-{uuid4().hex}"
         unwrapped = map(_unwrapped, arguments)
         future = self.client.submit(
             _in_build, build(), function, *unwrapped, key=key, priority=-rank
         )
-        return Pending(future, self._watch)
+        return _OnWorker(future, self._watch)
 
     def send(self, value: _T, rank: int = 0) -> Pending[_T]:
         """Upload once. The scheduler keeps a copy, so that a lost worker loses nothing."""
@@ -116,7 +119,7 @@ class Cluster:
 
     def as_done(self, pending: Iterable[Pending[object]]) -> Iterator[object]:
         """Yields once for each value, as it becomes ready or fails."""
-        completed = as_completed([each.future for each in pending], loop=self.client.loop)
+        completed = as_completed(_unwrapped(list(pending)), loop=self.client.loop)
         while not completed.is_empty():
             self._watch.check()
             if completed.has_ready():
@@ -146,29 +149,43 @@ def _opened(parcel: _Parcel[_T]) -> _T:
 def _unwrapped(argument: object) -> Any:
     if isinstance(argument, list):
         return [_unwrapped(element) for element in argument]
-    return argument.future if isinstance(argument, Pending) else argument
+    return argument.future if isinstance(argument, _OnWorker) else argument
 
 
 @contextmanager
 def start_cluster(compute: Compute, progress: Progress = SILENT) -> Iterator[Cluster]:
     """If the cluster is lost, the whole block ends with an `AtlassegError`."""
     if compute.scheduler:
-        opening = named_client(compute.scheduler)
-        advice = "The cluster's logs say why; a common cause is a lack of memory"
+        with named_client(compute.scheduler) as client, on_cluster():
+            yield users_cluster(client, progress)
     else:
-        opening = local_client(compute.workers or default_workers())
-        advice = "The likely cause is a lack of memory: close other programs, or lower --workers"
-    with opening as client, dask.config.set(_CLIENT_SETTINGS):
+        with local_client(compute.workers or default_workers()) as client, on_cluster():
+            yield Cluster(_watched(client, _LOCAL_ADVICE, progress), sees_files=True)
+
+
+@contextmanager
+def on_cluster() -> Iterator[None]:
+    """A block that gives work to a cluster, and ends with an `AtlassegError` if that is lost."""
+    with dask.config.set(_CLIENT_SETTINGS):
         try:
-            watch = Watch(client, advice, progress)
-            watch.wait_for_first_worker()
-            _log.info("%s has %d workers", watch.address, len(watch.workers))
-            if compute.scheduler:
-                notice_if_in_clear([watch.address, *watch.workers], progress)
-                _check_build(watch)
-            yield Cluster(watch, sees_files=not compute.scheduler)
+            yield
         except ClusterLost as error:
             raise AtlassegError(f"{error}. Run again to resume") from error
+
+
+def users_cluster(client: Client, progress: Progress = SILENT) -> Cluster:
+    """A cluster that the user started, whose workers may not see the files."""
+    watch = _watched(client, _NAMED_ADVICE, progress)
+    notice_if_in_clear([watch.address, *watch.workers], progress)
+    _check_build(watch)
+    return Cluster(watch, sees_files=False)
+
+
+def _watched(client: Client, advice: str, progress: Progress) -> Watch:
+    watch = Watch(client, advice, progress)
+    watch.wait_for_first_worker()
+    _log.info("%s has %d workers", watch.address, len(watch.workers))
+    return watch
 
 
 def _check_build(watch: Watch) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from atlasseg.contouring.method import Outcome
+from atlasseg.contouring.outcome import Outcome
 from atlasseg.contouring.results import Command, Origin
 from atlasseg.contouring.verdicts.judge import Contoured
 from atlasseg.formats.cases import Case, read_case

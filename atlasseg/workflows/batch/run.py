@@ -7,27 +7,22 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from atlasseg.anatomy.skin import skin_outline
-from atlasseg.contouring.alignment import SAME_SCAN
-from atlasseg.contouring.atlases.library import Library
-from atlasseg.contouring.method import Graph, Submitter
-from atlasseg.contouring.one_organ import as_exported
+from atlasseg.contouring.plan import OrganPlan, plan_organs
 from atlasseg.contouring.recipe import Recipe
 from atlasseg.contouring.results import CaseResult, Origin
-from atlasseg.contouring.verdicts.judge import Contoured, judge_body
+from atlasseg.contouring.session import Session, Underway
 from atlasseg.formats.cases import Case
 from atlasseg.formats.layout.parts import check_choices
 from atlasseg.formats.sources import Source, find_cases
 from atlasseg.imaging.cases import Fingerprint, joint_digest, volume_digest
 from atlasseg.imaging.grid import Grid
-from atlasseg.imaging.scans import WorkingScan
-from atlasseg.registration.prepare import prepare
 from atlasseg.runtime.errors import AtlassegError, InputError, explained
 from atlasseg.runtime.output.folder import OutputFolder, output_folder
 from atlasseg.runtime.paths import real_path
 from atlasseg.runtime.progress import Progress
 from atlasseg.runtime.text import as_text
 from atlasseg.runtime.version import software
+from atlasseg.workflows.batch.atlases import check_each_lends
 from atlasseg.workflows.batch.case_names import folder_name
 from atlasseg.workflows.batch.jobs import Job
 from atlasseg.workflows.batch.publish import (
@@ -60,7 +55,7 @@ def run_batch(
     """
     options, libraries = job.options, [atlases] if isinstance(atlases, Path) else list(atlases)
     sources, atlas_sources = find_cases(cases, progress), find_cases(libraries, progress)
-    options.asked_organs()
+    asked = options.asked_organs()
     check_choices(options.choices, [*sources, *atlas_sources])
     results: list[CaseResult] = []
     next_summary = 0.0
@@ -69,10 +64,12 @@ def run_batch(
         _check_apart(sources, [*cases, *libraries], out)
         # A lone case is read first, so that a bad one is refused at once.
         lone = job.read(sources[0]) if len(sources) == 1 else None
-        with open_session(atlas_sources, [options.recipe], options, progress) as submitter:
-            _check_each_lends(libraries, atlas_sources, submitter.library)
+        setting = options.site, options.choices, options.compute
+        with open_session(atlas_sources, [options.recipe], *setting, progress) as session:
+            plan = plan_organs(asked, options.site.dictionary, session.library.organs)
+            check_each_lends(libraries, atlas_sources, session.library)
             try:
-                for result in _Batch(job, sources, submitter, output, progress).run(lone):
+                for result in _Batch(job, sources, session, plan, output, progress).run(lone):
                     results.append(result)
                     if time.monotonic() > next_summary:
                         _try_summary(output, results, progress)
@@ -83,14 +80,6 @@ def run_batch(
                 if results:
                     write_summary(output, results)
     return results
-
-
-def _check_each_lends(paths: Sequence[Path], sources: Sequence[Source], library: Library) -> None:
-    """Among several libraries, one that gives nothing would be missed."""
-    usable = [source.path.absolute() for source in sources if source.name in library.atlases]
-    for path in paths:
-        if not any(each.is_relative_to(path.absolute()) for each in usable):
-            raise InputError(f"the library {path} has no usable atlas")
 
 
 def _try_summary(output: OutputFolder, results: Sequence[CaseResult], progress: Progress) -> None:
@@ -112,22 +101,22 @@ def _check_apart(sources: Sequence[Source], inputs: Sequence[Path], out: Path) -
 @dataclass(frozen=True, eq=False)
 class _Running:
     case: Case
-    target: WorkingScan
     result: CaseResult
-    graph: Graph
+    underway: Underway
 
 
 @dataclass(frozen=True, eq=False)
 class _Batch:
     job: Job
     sources: Sequence[Source]
-    submitter: Submitter
+    session: Session
+    plan: OrganPlan
     output: OutputFolder
     progress: Progress
 
     def run(self, lone: Case | None) -> Iterator[CaseResult]:
         self.progress.start(_CASES, len(self.sources))
-        self.progress.start(_ATLASES, len(self.sources) * len(self.submitter.library.atlases))
+        self.progress.start(_ATLASES, len(self.sources) * len(self.session.library.atlases))
         queue: deque[_Running | CaseResult] = deque()
         for rank, source in enumerate(self.sources):
             try:
@@ -136,7 +125,7 @@ class _Batch:
                 if lone:
                     raise
                 queue.append(self._failure(self._unread_name(source), source, error))
-            while len(queue) > self.submitter.cases_ahead:
+            while len(queue) > self.session.cases_ahead:
                 yield self._finish(queue.popleft())
         while queue:
             yield self._finish(queue.popleft())
@@ -157,15 +146,10 @@ class _Batch:
         if stored := self._reusable(result):
             return stored
         try:
-            scans = {mm: prepare(case.ct, mm, case.stack) for mm in recipe.details_mm}
+            underway = self.session.start(case.ct, case.stack, scan, self.plan, recipe, rank)
         except InputError as error:
             raise InputError(f"{case.source.path}: {error}") from error
-        entries = self.submitter.library.entries
-        itself = {n: SAME_SCAN for n in entries if entries[n].fingerprint.is_same_scan(scan)}
-        [graph] = self.submitter.submit(
-            self.submitter.cluster.send(scans, rank), itself, [recipe], rank
-        )
-        return _Running(case, scans[max(scans)], result, graph)
+        return _Running(case, result, underway)
 
     def _folder_name(self, source: Source, origin: Origin) -> str:
         reserved = {each.name for each in self.sources}
@@ -186,8 +170,8 @@ class _Batch:
             volume_digest(case.ct),
             case.series and case.series.patient_and_study(),
             [(plane.file.text("SOPInstanceUID"), plane.origin_mm.tolist()) for plane in planes],
-            self.submitter.library.digest,
-            self.submitter.plan,
+            self.session.library.digest,
+            self.plan,
             self.job.digest(case),
         )
 
@@ -203,9 +187,9 @@ class _Batch:
         return None
 
     def _finish(self, item: _Running | CaseResult) -> CaseResult:
-        skipped = len(self.submitter.library.atlases)
+        skipped = len(self.session.library.atlases)
         if isinstance(item, _Running):
-            for _ in self.submitter.cluster.as_done(item.graph.registrations):
+            for _ in self.session.runner.as_done(item.underway.graph.registrations.values()):
                 self.progress.advance(_ATLASES)
                 skipped -= 1
             name, source = item.result.case, item.case.source
@@ -219,8 +203,8 @@ class _Batch:
         return item
 
     def _publish(self, running: _Running) -> CaseResult:
-        outcome, options = running.graph.collect(self._outlined(running)), self.job.options
-        judged = self.job.judged(running.case, running.target, outcome)
+        outcome, options = running.underway.outcome(), self.job.options
+        judged = self.job.judged(running.case, running.underway.scan, outcome)
         mishaps = [notice for each in outcome.organs for notice in each.notices]
         found = {
             "error": judged.error,
@@ -229,22 +213,15 @@ class _Batch:
             "notices": (*running.result.notices, *judged.notices, *mishaps),
         }
         result = running.result.model_copy(update=found)
-        made = provenance(options.recipe.name, self.submitter.library.digest)
+        made = provenance(options.recipe.name, self.session.library.digest)
         with self.output.folder(result.case) as folder:
             result = write_case(folder, running.case, judged, result, made, options.site.holes)
         self._tell(result)
         return result
 
-    def _outlined(self, running: _Running) -> list[Contoured]:
-        """Here, since the workers have only a coarse copy of the scan."""
-        if not (organs := self.submitter.plan.outlined):
-            return []
-        skin = as_exported(skin_outline(running.case.ct), running.target)
-        return [judge_body(organ, skin, running.target) for organ in organs]
-
     def _tell(self, result: CaseResult) -> None:
         """The result has the atlases' codes alone, but whoever runs this may know their names."""
-        library, dropped = self.submitter.library, result.dropped_atlases()
+        library, dropped = self.session.library, result.dropped_atlases()
         for notice in result.notices:
             _log.info("%s: %s", result.case, notice)
         for name in library.atlases:
