@@ -15,6 +15,12 @@ from atlasseg.formats.cases import write_nifti_case
 from atlasseg.workflows.demo import write_dicom_phantom
 
 
+def pytest_collection_modifyitems(items):
+    """The slow folders go first, so that neither process ends long after the other."""
+    slow = "workflows", "validation", "ceph", "stored", "grading"
+    items.sort(key=lambda item: item.path.parent.name not in slow)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _session():
     """Idle BLAS threads would spin on the cores that other tests need."""

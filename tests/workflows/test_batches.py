@@ -172,6 +172,7 @@ def test_a_full_disk_leaves_no_part_of_a_case(cases, library, tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 
     call = command("segment", cases / "case_0", "--atlases", library, "--out", tmp_path, *QUICK)
+    call += "--workers", "1"
     done = subprocess.run(call, preexec_fn=small_files, capture_output=True, text=True, check=False)
     assert (done.returncode, "Traceback" in done.stderr) == (1, False)
     assert "cannot be written" in summary_of(tmp_path)[0]["reasons"]

@@ -86,6 +86,7 @@ def test_a_code_page_pipes_and_loops_of_links_stop_no_other_case(library, tmp_pa
     os.mkfifo(cases / "pipe" / "ct.nii.gz")
     write_nifti_case(cases / "offset", Image(CT.grid, CT.voxels + 1024), {})
     call = command("segment", cases, "--atlases", library, "--out", out, "--organ", "Brainstem")
+    call += "--workers", "1"
     environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
     done = subprocess.run(call, env=environment, capture_output=True, timeout=300, check=False)
     assert (done.returncode, b"Traceback" in done.stderr) == (1, False)
