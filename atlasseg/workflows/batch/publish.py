@@ -5,19 +5,17 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from atlasseg import __version__
 from atlasseg.contouring.results import CaseResult, Identity, OrganResult
-from atlasseg.contouring.verdicts.judge import Contoured
 from atlasseg.formats.cases import Case, write_masks
 from atlasseg.formats.dicom.conformance import why_unreferable
-from atlasseg.formats.dicom.contours.rtstruct_writer import Drawn, Provenance, write_rtstruct
-from atlasseg.formats.dicom.writing import AUTOMATIC_LABEL
+from atlasseg.formats.dicom.contours.rtstruct_writer import Provenance, write_rtstruct
 from atlasseg.formats.result_files import RESULT, read_result, write_result
 from atlasseg.formats.text.tables import write_csv
 from atlasseg.imaging.planes.drawing import Holes
 from atlasseg.reports.case_report import batch_index, case_report
 from atlasseg.runtime.output.folder import OutputFolder
 from atlasseg.workflows.batch.jobs import Judged
+from atlasseg.workflows.batch.labelling import as_drawn
 
 BATCH_FILES = SUMMARY, INDEX = "summary.csv", "index.html"
 _FAILURES = ".atlasseg-failures.json"
@@ -39,16 +37,6 @@ def identity_of(case: Case) -> Identity:
     )
 
 
-def provenance(recipe_name: str, library_digest: str) -> Provenance:
-    """The library goes by its digest, since its folders may be named after patients."""
-    method = f"{__version__}, recipe {recipe_name}"
-    description = (
-        "Automatic multi-atlas contours, not reviewed and not from a medical device. "
-        f"atlasseg {method}, library {library_digest[:12]}."
-    )
-    return Provenance(AUTOMATIC_LABEL, description, method)
-
-
 def write_case(
     folder: Path,
     case: Case,
@@ -58,9 +46,7 @@ def write_case(
     holes: Holes,
 ) -> CaseResult:
     """Returns the result as it was written, with any notices that writing gave rise to."""
-    drawn = [
-        Drawn(c.organ, c.mask, _description(c), automatic=True) for c in judged.automatic if c.mask
-    ]
+    drawn = as_drawn(judged.automatic)
     masks = {each.organ.name: each.mask for each in drawn}
     write_masks(folder, case.ct.grid, masks, automatic=masks.keys())
     if case.series and drawn:
@@ -73,11 +59,6 @@ def write_case(
     (folder / "report.html").write_text(report, encoding="utf-8")
     write_result(folder, result)
     return result
-
-
-def _description(contoured: Contoured) -> str:
-    reasons = "; ".join(contoured.result.reasons)
-    return f"Automatic, REVIEW: {reasons}" if reasons else "Automatic, not reviewed"
 
 
 def stored_result(output: OutputFolder, name: str) -> CaseResult | None:

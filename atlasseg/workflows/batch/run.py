@@ -25,10 +25,10 @@ from atlasseg.runtime.version import software
 from atlasseg.workflows.batch.atlases import check_each_lends
 from atlasseg.workflows.batch.case_names import folder_name
 from atlasseg.workflows.batch.jobs import Job
+from atlasseg.workflows.batch.labelling import provenance
 from atlasseg.workflows.batch.publish import (
     BATCH_FILES,
     identity_of,
-    provenance,
     stored_result,
     write_case,
     write_summary,

@@ -1,0 +1,138 @@
+"""Contours a CT in memory."""
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from threadpoolctl import threadpool_limits
+
+from atlasseg.api.cases import without_stack
+from atlasseg.api.checks import check_ct
+from atlasseg.api.library import Library
+from atlasseg.contouring.plan import plan_organs
+from atlasseg.contouring.recipe import Recipe
+from atlasseg.contouring.results import AtlasResult, Finding, Status
+from atlasseg.contouring.verdicts.judge import Contoured
+from atlasseg.formats.dicom.contours.rtstruct_writer import Provenance
+from atlasseg.formats.text.recipes import read_recipe
+from atlasseg.imaging.cases import Fingerprint
+from atlasseg.imaging.grid import Grid
+from atlasseg.imaging.planes.drawing import Holes
+from atlasseg.imaging.resample import resample_mask
+from atlasseg.imaging.volumes import Image, Mask
+from atlasseg.runtime.errors import InputError
+from atlasseg.runtime.paths import AnyPath
+from atlasseg.workflows.batch.labelling import provenance
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Contour:
+    """One organ as it was drawn and judged. It is automatic, and nobody has reviewed it."""
+
+    contoured: Contoured
+    grid: Grid
+
+    @cached_property
+    def mask(self) -> Mask | None:
+        """On the CT's own grid. None if the organ failed."""
+        cropped = self.contoured.mask
+        return resample_mask(cropped, self.grid) if cropped else None
+
+    @property
+    def status(self) -> Status:
+        """`"ok"`, `"review"` if there is any finding, or `"failed"` if there is no mask."""
+        return self.contoured.result.status
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """Each doubt about it, with its code, its numbers and the slices to look at."""
+        return self.contoured.result.findings
+
+    @property
+    def volume_cc(self) -> float:
+        """Zero if the organ failed."""
+        return self.contoured.result.volume_cc
+
+    def __repr__(self) -> str:
+        words = [self.status, f"{self.volume_cc:.1f} cm³", *self.contoured.result.reasons]
+        return f"<{self.contoured.organ.name}: {'; '.join(words)}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """What `contour` gives.
+
+    Attributes:
+        organs: Under their standard names.
+        atlases: Whether each atlas was used and, if not, why, under its name in the library.
+        notices: What went wrong on the way without casting doubt on a contour.
+    """
+
+    organs: Mapping[str, Contour]
+    atlases: Mapping[str, AtlasResult] = field(repr=False)
+    notices: tuple[str, ...]
+    grid: Grid = field(repr=False)
+    scan_digest: str = field(repr=False)
+    provenance: Provenance = field(repr=False)
+    holes: Holes = field(repr=False)
+
+
+def contour(
+    ct: Image,
+    library: Library,
+    organs: str | Iterable[str] = (),
+    recipe: AnyPath | Recipe = "default",
+    *,
+    client: "Client | None" = None,
+) -> Result:
+    """Draw and judge the organs on a CT. The masks are those that `atlasseg segment` gives.
+
+    Args:
+        ct: The scan, in Hounsfield units.
+        library: The atlases. One that is this very scan is left out.
+        organs: Their names, in any spelling that is known. With none, all that the library has.
+        recipe: The name of a built-in recipe, or a recipe file.
+        client: A Dask client, whose workers then do the work. With none, it is done in this
+            process, on one core.
+
+    Raises:
+        InputError: The scan, an organ's name, the recipe or the library cannot be used, or the
+            scan is not a head and neck as the library knows them.
+    """
+    check_ct(ct, "the CT")
+    if not isinstance(library, Library):
+        raise TypeError("library must be an atlasseg.Library; for a folder, call Library.open()")
+    recipe = recipe if isinstance(recipe, Recipe) else read_recipe(os.fspath(recipe))
+    dictionary = library.site.dictionary
+    asked = [dictionary.require(name) for name in ([organs] if isinstance(organs, str) else organs)]
+    (ct, stack), fingerprint = without_stack(ct), Fingerprint.of(ct)
+    # Sums that are split over threads round differently, which can move a voxel.
+    with threadpool_limits(1), _watching(client):
+        session = library.session(recipe.details_mm, client)
+        plan = plan_organs(asked, dictionary, session.library.organs)
+        outcome = session.start(ct, stack, fingerprint, plan, recipe).outcome()
+    if not outcome.organs:
+        raise InputError(f"the CT gets no contours: {outcome.error}")
+    return Result(
+        organs={each.organ.name: Contour(each, ct.grid) for each in outcome.organs},
+        atlases={name: outcome.atlases[code] for name, code in session.library.codes.items()},
+        notices=tuple(notice for each in outcome.organs for notice in each.notices),
+        grid=ct.grid,
+        scan_digest=fingerprint.digest,
+        provenance=provenance(recipe.name, session.library.digest),
+        holes=library.site.holes,
+    )
+
+
+def _watching(client: "Client | None") -> AbstractContextManager[None]:
+    if client is None:
+        return nullcontext()
+    from atlasseg.runtime.cluster.tasks import on_cluster
+
+    return on_cluster()

@@ -1,0 +1,135 @@
+"""The contoured patients that lend their organs."""
+
+import logging
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from atlasseg.api.cases import Case, OnGrid, case_at, site_from, without_stack
+from atlasseg.api.checks import check_ct, check_kind
+from atlasseg.contouring.atlases import library as prepared
+from atlasseg.contouring.atlases.atlas import Patient, make_atlas
+from atlasseg.contouring.session import Session
+from atlasseg.formats.dicom.choice import Choices
+from atlasseg.formats.sources import Source, find_cases
+from atlasseg.imaging.cases import Structure
+from atlasseg.imaging.volumes import Mask
+from atlasseg.runtime.errors import InputError
+from atlasseg.runtime.paths import AnyPath
+from atlasseg.runtime.progress import Progress
+from atlasseg.runtime.scheduling import InProcess, Runner
+from atlasseg.workflows.batch.atlases import announce, check_each_lends, load_library
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_log = logging.getLogger(__name__)
+
+
+class Library:
+    """Atlases, from folders with `Library.open`, or from cases in memory.
+
+    `library[0]` and `library["name"]` give an atlas as a `Case`. The atlases are prepared when the
+    first scan is contoured, and kept for the next: open a library once.
+
+    Args:
+        cases: Each with a CT, and masks under names that tell their organs.
+        site: A site file, with your own names and organs.
+    """
+
+    def __init__(self, cases: Iterable[Case], *, site: AnyPath | None = None) -> None:
+        self.site = site_from(site)
+        self._atlases: dict[str, Case | Source] = {}
+        self._paths: list[Path] = []
+        self._sessions: dict[tuple[Client | None, frozenset[float]], Session] = {}
+        for number, case in enumerate(cases, start=1):
+            if not isinstance(case, Case):
+                raise TypeError("Library() takes cases; for a folder, call Library.open(folder)")
+            if (name := case.name or f"atlas_{number}") in self._atlases:
+                raise InputError(f"two atlases are named {name!r}. Rename one")
+            self._atlases[name] = case
+
+    @classmethod
+    def open(cls, *folders: AnyPath, site: AnyPath | None = None) -> Self:
+        """The library in a folder of cases. Several folders are used as one.
+
+        Raises:
+            InputError: A folder is missing, or holds no case.
+        """
+        library = cls((), site=site)
+        library._paths = [Path(folder).absolute() for folder in folders]
+        library._atlases = {source.name: source for source in find_cases(library._paths)}
+        return library
+
+    @property
+    def names(self) -> list[str]:
+        """Of the atlases, in order."""
+        return list(self._atlases)
+
+    def __len__(self) -> int:
+        return len(self._atlases)
+
+    def __getitem__(self, key: int | str) -> Case:
+        atlas = self._atlases[key if isinstance(key, str) else self.names[key]]
+        if isinstance(atlas, Case):
+            return atlas
+        return case_at(atlas, self.site, Choices(), as_atlas=True)
+
+    def __iter__(self) -> Iterator[Case]:
+        return (self[name] for name in self._atlases)
+
+    def __repr__(self) -> str:
+        return f"<Library of {len(self)} atlases>"
+
+    def session(self, details_mm: Collection[float], client: "Client | None") -> Session:
+        """The atlases as `contour` needs them: at these voxel sizes, on this client's workers."""
+        if (key := (client, frozenset(details_mm))) not in self._sessions:
+            self._sessions[key] = Session(self._prepared(_runner(client), sorted(details_mm)))
+        return self._sessions[key]
+
+    def _prepared(self, runner: Runner, details_mm: Sequence[float]) -> prepared.Library:
+        if sources := [each for each in self._atlases.values() if isinstance(each, Source)]:
+            library = load_library(runner, sources, self.site, Choices(), details_mm, _Logged())
+            announce(library, _Logged())
+            check_each_lends(self._paths, sources, library)
+            return library
+        made = {
+            n: make_atlas(_patient(n, self[n]), self.site.dictionary, details_mm)
+            for n in self.names
+        }
+        entries = {name: atlas.entry for name, atlas in made.items()}
+        usable = {name: runner.send(atlas) for name, atlas in made.items() if atlas.masks}
+        library = prepared.Library(entries, usable, runner)
+        announce(library, _Logged())
+        return library
+
+
+class _Logged(Progress):
+    def notice(self, text: str) -> None:
+        _log.warning(text)
+
+
+def _runner(client: "Client | None") -> Runner:
+    if client is None:
+        return InProcess()
+    from atlasseg.runtime.cluster.tasks import users_cluster
+
+    return users_cluster(client, _Logged())
+
+
+def _patient(name: str, case: Case) -> Patient:
+    check_ct(case.ct, f"atlas {name}")
+    ct, stack = without_stack(case.ct)
+    read = case.read_from
+    # Only the files say who drew a contour, and which is a target volume.
+    if read and isinstance(case.structures, OnGrid):
+        return Patient(name, ct, read.structures, stack, read.patient_id, read.notices)
+    structures = [_structure(label, mask, name) for label, mask in case.structures.items()]
+    return Patient(name, ct, structures, stack, read.patient_id if read else "")
+
+
+def _structure(name: str, mask: Mask, atlas: str) -> Structure:
+    check_kind(mask, Mask, f"{name!r} of atlas {atlas}")
+    return (
+        Structure(name, None, "it is empty") if mask.is_empty else Structure(name, mask.trimmed())
+    )

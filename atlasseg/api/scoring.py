@@ -1,0 +1,31 @@
+"""Compares two masks."""
+
+import math
+
+from atlasseg.api.checks import check_kind
+from atlasseg.imaging.volumes import Mask
+from atlasseg.metrics import scores
+from atlasseg.runtime.errors import InputError
+
+
+def score(
+    auto: Mask | None, reference: Mask, tolerance_mm: float = scores.SURFACE_TOLERANCE_MM
+) -> scores.Scores:
+    """Dice, surface Dice, distances and added path length, as `atlasseg score` gives them.
+
+    Args:
+        auto: The contour to score, on any grid. None, as a failed organ has, counts as a miss.
+        reference: The contour that is taken as true. They are compared on its voxels.
+        tolerance_mm: That of the surface Dice.
+
+    Raises:
+        InputError: The reference is empty, or the tolerance is negative.
+    """
+    if auto is not None:
+        check_kind(auto, Mask, "auto")
+    check_kind(reference, Mask, "reference")
+    if reference.is_empty:
+        raise InputError("the reference is empty, so there is nothing to score against")
+    if not 0 <= tolerance_mm < math.inf:
+        raise InputError(f"the tolerance must be 0 mm or more, got {tolerance_mm}")
+    return scores.score(auto, reference, tolerance_mm)
