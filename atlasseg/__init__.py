@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from atlasseg.contouring.results import Finding as Finding
     from atlasseg.contouring.verdicts.wording import Code as Code
     from atlasseg.imaging.grid import Grid as Grid
-    from atlasseg.imaging.transforms import Deformation as Deformation
     from atlasseg.imaging.volumes import Image as Image
     from atlasseg.imaging.volumes import Mask as Mask
+    from atlasseg.imaging.warping.deformation import Deformation as Deformation
     from atlasseg.metrics.scores import Scores as Scores
     from atlasseg.runtime.errors import AtlassegError as AtlassegError
     from atlasseg.runtime.errors import InputError as InputError
@@ -39,7 +39,7 @@ _HOMES = {
     "Finding": "contouring.results",
     "Code": "contouring.verdicts.wording",
     "Grid": "imaging.grid",
-    "Deformation": "imaging.transforms",
+    "Deformation": "imaging.warping.deformation",
     "Image": "imaging.volumes",
     "Mask": "imaging.volumes",
     "Scores": "metrics.scores",

@@ -22,7 +22,7 @@ from atlasseg.imaging.cases import Structure
 from atlasseg.imaging.grid import Grid, translation
 from atlasseg.imaging.resample import resample_mask, warp
 from atlasseg.imaging.scans import WorkingScan
-from atlasseg.imaging.transforms import IDENTITY, Affine, Deformation, lattice_over
+from atlasseg.imaging.transforms import IDENTITY, Affine, Spline, lattice_over
 from atlasseg.imaging.volumes import Image, Mask
 
 MADE = Provenance("AUTO", "Automatic", "a method")
@@ -119,7 +119,7 @@ def still_atlas(mask, scan=None):
     """An atlas that needs no moving."""
     scan = scan or mask.grid
     lattice = lattice_over(scan, np.full(3, 10.0))
-    still = Deformation(IDENTITY, lattice, np.zeros((3, *lattice.shape), np.float32))
+    still = Spline(IDENTITY, lattice, np.zeros((3, *lattice.shape), np.float32))
     return RegisteredAtlas(mask.trimmed(), WorkingScan(scan, mask, *[None] * 5), still)
 
 

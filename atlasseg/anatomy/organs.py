@@ -20,6 +20,7 @@ class Organ:
     """`name` names files and results. `roi_name` is what the planning system shows.
 
     A `tube` runs down the neck to wherever its contour was stopped, and `joins` an organ above it.
+    A `bone` is not registered a second time, and only a plate's worth of metal in it is flagged.
     One `in_pieces` may rightly have several. A chest scan may show one that is not `in_head`.
     A structure of this name that is the size of an eyeball is the organ `if_eyeball`.
     """
@@ -32,6 +33,7 @@ class Organ:
     roi_type: str = "ORGAN"
     parts: tuple[str, ...] = ()
     tube: bool = False
+    bone: bool = False
     joins: str | None = None
     in_pieces: bool = False
     in_head: bool = True
@@ -39,11 +41,8 @@ class Organ:
 
     @property
     def side(self) -> Side | None:
+        """The patient's side that its name gives, if any."""
         return spelling(self.name).side
-
-    @property
-    def is_bone(self) -> bool:
-        return self.name.startswith("Bone")
 
     @property
     def is_body(self) -> bool:
@@ -58,6 +57,7 @@ class Organ:
 
     @property
     def rgb(self) -> tuple[int, ...]:
+        """The colour as red, green and blue, from 0 to 255."""
         return tuple(bytes.fromhex(self.colour.removeprefix("#")))
 
 

@@ -16,6 +16,8 @@ _GLUED = (r"(left|right|lt|rt)(.+)", r"([lr])(.+)", r"(?=.+(left|right|lt|rt)$)(
 
 
 class Spelling(NamedTuple):
+    """A name without case, accents or separators, and the side that it gives."""
+
     stem: str
     side: Side | None
 
@@ -51,6 +53,7 @@ def _joined(words: list[str]) -> str:
 
 
 def without_accents(text: str) -> str:
+    """The bare letters, so that `Parótida` is `Parotida`."""
     return "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
 
 

@@ -23,7 +23,7 @@ from atlasseg.fusion.tubes import down_to_reach, unbroken
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.resample import rescale
 from atlasseg.imaging.scans import WorkingScan
-from atlasseg.imaging.transforms import Deformation
+from atlasseg.imaging.transforms import Spline
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.registration.deformable.refinement import refine
 from atlasseg.runtime.errors import RegistrationError
@@ -39,7 +39,7 @@ class Refined:
     refinement of some atlases failed. For those the first registration stands.
     """
 
-    deformations: Mapping[str, Deformation]
+    deformations: Mapping[str, Spline]
     grid: Grid | None
     faults: tuple[str, ...] = ()
 
@@ -65,8 +65,8 @@ def refine_organ(
     target = scans[recipe.local_detail_mm]
     deformations, faults = _usable(alignments, selection.by_organ.get(organ.name, ())), []
     lending = _lending(organ, atlases, deformations, recipe.local_detail_mm)
-    grid = fusion_grid(lending, target.grid) if lending else None
-    if grid is None or recipe.refinement is None or organ.tube or organ.is_bone:
+    grid = fusion_grid(lending, target.grid, recipe.fusion.voxel) if lending else None
+    if grid is None or recipe.refinement is None or organ.tube or organ.bone:
         return Refined(deformations, grid)
     for name, atlas in zip(list(deformations), lending, strict=True):
         try:
@@ -138,7 +138,7 @@ def as_exported(mask: Mask, target: WorkingScan) -> Mask:
     return target.stack.on_planes(mask.trimmed()) if target.stack else mask.trimmed()
 
 
-def _usable(alignments: Sequence[Alignment], selected: Collection[str]) -> dict[str, Deformation]:
+def _usable(alignments: Sequence[Alignment], selected: Collection[str]) -> dict[str, Spline]:
     """The best matched first."""
     usable = [
         (each.atlas, each.registration)
@@ -152,7 +152,7 @@ def _usable(alignments: Sequence[Alignment], selected: Collection[str]) -> dict[
 def _lending(
     organ: Organ,
     atlases: Sequence[Atlas],
-    deformations: Mapping[str, Deformation],
+    deformations: Mapping[str, Spline],
     detail_mm: float,
 ) -> list[RegisteredAtlas]:
     by_name = {atlas.entry.name: atlas for atlas in atlases}

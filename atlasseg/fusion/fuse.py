@@ -1,4 +1,4 @@
-"""Turns a labels into the support for an organ at each voxel. A tie is organ."""
+"""Turns propagated labels into the support for an organ at each voxel. A tie is organ."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,11 +21,8 @@ from atlasseg.fusion.settings import Staple, Steps, Vote
 from atlasseg.imaging.arrays import Bools, Floats
 from atlasseg.imaging.volumes import Image
 
-# No prior is so sure that the panel cannot overrule it.
+# No prior is so sure that the atlases cannot overrule it.
 _PRIOR_FLOOR = 0.01
-_MAX_SMOOTHING_MM = 1.8
-# A softer edge leaves the grey values room to move it. In units of the atlases' scatter.
-_PRIOR_BLUR = 1.3
 _FACES = ndimage.generate_binary_structure(3, 1).astype(np.float32)
 _FACES[1, 1, 1] = 0
 
@@ -47,34 +44,36 @@ def fuse(
     split = (vote.voxels > 0) & (vote.voxels < 1)
     if isinstance(settings, Vote) or not split.any():
         return Fusion(vote, vote)
-    panel = _panel(labels, split, settings)
+    chosen = _chosen(labels, split, settings)
     support = vote.voxels.copy()
-    support[split] = panel.mean_share()
-    # Where the panel is of one mind, that settles it, and the voxel says nothing of its members.
+    support[split] = chosen.mean_share()
+    # Where the chosen atlases all agree, that settles it, and says nothing of their performance.
     disputed = (support > 0) & (support < 1)
     if not disputed.any():
         return Fusion(Image(labels.grid, support), vote)
-    result = estimate(panel.at(disputed[split]), _prior(vote.voxels, support, disputed, settings))
+    result = estimate(chosen.at(disputed[split]), _prior(vote.voxels, support, disputed, settings))
     if settings.cut == "half":
         support[disputed] = expit(result.log_odds)
         return Fusion(Image(labels.grid, support), vote, result.converged)
     share = Image(labels.grid, support.copy())
-    # Odds multiply over the seats. Their mean keeps a slope across the edge to cut anywhere on.
-    support[disputed] = expit(2 * result.log_odds / len(panel.marks))
-    shape, scatter_mm = Image(labels.grid, support), _scatter_mm(labels, vote)
+    # Odds multiply over the atlases. Their mean keeps a slope across the edge to cut anywhere on.
+    support[disputed] = expit(2 * result.log_odds / len(chosen.shares))
+    shape = Image(labels.grid, support)
+    scatter_mm = min(_scatter_mm(labels, vote), settings.max_smoothing_mm)
     if settings.contrast and hu:
         evidence = settings.contrast * grey_log_odds(hu, share)
-        shape = tilted(_smoothed(shape, _PRIOR_BLUR * scatter_mm), evidence)
+        # A softer edge leaves the grey values room to move it.
+        shape = tilted(_smoothed(shape, settings.prior_blur * scatter_mm), evidence)
     voxels = share.voxels.sum(dtype=float) * _median_over_mean(labels, share.voxels)
     return Fusion(_with_volume(_smoothed(shape, scatter_mm), voxels), vote, result.converged)
 
 
-def _panel(labels: PropagatedLabels, voxels: Bools, settings: Staple | Steps) -> RankedLabels:
+def _chosen(labels: PropagatedLabels, voxels: Bools, settings: Staple | Steps) -> RankedLabels:
     if isinstance(settings, Steps):
-        panel = top_ranked(labels, voxels, settings.top, settings.weighting)
+        chosen = top_ranked(labels, voxels, settings.top, settings.weighting)
     else:
-        panel = all_labels(labels, voxels)
-    return panel if settings.soft_labels else panel.hardened()
+        chosen = all_labels(labels, voxels)
+    return chosen if settings.soft_labels else chosen.hardened()
 
 
 def _prior(
@@ -94,7 +93,7 @@ def _prior(
 def _median_over_mean(labels: PropagatedLabels, share: Floats) -> float:
     """Of the atlases' volumes. A few generous contours swell a vote, but not the median."""
     volumes = [
-        np.where(each == ABSTAIN, share * FULL, each).sum(dtype=float) for each in labels.marks
+        np.where(each == ABSTAIN, share * FULL, each).sum(dtype=float) for each in labels.shares
     ]
     return float(np.median(volumes) / np.mean(volumes))
 
@@ -103,12 +102,12 @@ def _scatter_mm(labels: PropagatedLabels, vote: Image) -> float:
     """How far the atlases' edges lie from their mean edge. Finer detail than that is chance."""
     mean = vote.voxels * FULL
     apart = sum(
-        np.abs(each - mean).sum(where=each != ABSTAIN, dtype=float) for each in labels.marks
+        np.abs(each - mean).sum(where=each != ABSTAIN, dtype=float) for each in labels.shares
     )
     atlas_counts = labels.atlas_counts()
     slopes = np.gradient(np.pad(mean, 1, "edge"), *labels.grid.spacing_mm)
     edge = (np.linalg.norm(slopes, axis=0)[1:-1, 1:-1, 1:-1] * atlas_counts).sum()
-    return min(float(apart / max(edge, 1e-6)), _MAX_SMOOTHING_MM)
+    return float(apart / max(edge, 1e-6))
 
 
 def _smoothed(support: Image, sigma_mm: float) -> Image:

@@ -45,4 +45,4 @@ def _density(bins: Ints, weights: Floats) -> Floats:
 def tilted(support: Image, log_odds: Floats) -> Image:
     """The support with this evidence added. A voxel that had none still has none."""
     odds = logit(np.clip(support.voxels, _SUPPORT_FLOOR, 1 - _SUPPORT_FLOOR)) + log_odds
-    return Image(support.grid, expit(odds) * (support.voxels > 0))
+    return Image(support.grid, np.where(support.voxels > 0, expit(odds), 0))

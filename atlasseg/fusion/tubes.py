@@ -21,7 +21,7 @@ _TAPER_MM = 10.0
 
 def down_to_reach(labels: PropagatedLabels, reach: float) -> PropagatedLabels:
     """The labels down to where the longest `reach` of the atlases end."""
-    drawn = np.array([((m >= FULL // 2) & (m != ABSTAIN)).any(axis=(0, 1)) for m in labels.marks])
+    drawn = np.array([((m >= FULL // 2) & (m != ABSTAIN)).any(axis=(0, 1)) for m in labels.shares])
     ends = np.sort(drawn[drawn.any(axis=1)].argmax(axis=1))
     return (
         labels.from_slice(int(ends[int(np.ceil(reach * len(ends))) - 1])) if len(ends) else labels

@@ -41,6 +41,7 @@ class Fingerprint:
 
     @classmethod
     def of(cls, ct: Image) -> "Fingerprint":
+        """Of the slices of a CT that show tissue."""
         voxels, digests = ct.reoriented().voxels, set()
         for k in range(voxels.shape[2]):
             plane = voxels[..., k : k + 1]
@@ -51,6 +52,7 @@ class Fingerprint:
 
     @property
     def digest(self) -> str:
+        """One digest for the whole scan."""
         return joint_digest(self.slices)
 
     def is_same_scan(self, other: "Fingerprint") -> bool:

@@ -71,10 +71,12 @@ class Grid:
 
     @cached_property
     def spacing_mm(self) -> Floats:
+        """A voxel's side along each axis."""
         return np.asarray(np.linalg.norm(self.affine[:3, :3], axis=0))
 
     @property
     def voxel_cc(self) -> float:
+        """One voxel's volume."""
         return abs(float(np.linalg.det(self.affine))) / 1000
 
     @cached_property
@@ -83,9 +85,11 @@ class Grid:
         return self.to_world(list(product(*((0, size - 1) for size in self.shape))))
 
     def to_world(self, indices: ArrayLike) -> Floats:
+        """The LPS millimetres of indices with shape (..., 3), which need not be whole."""
         return apply_affine(self.affine, indices)
 
     def to_index(self, points_mm: ArrayLike) -> Floats:
+        """The fractional indices of points with shape (..., 3)."""
         return apply_affine(self.inverse, points_mm)
 
     def matches(self, other: "Grid", tolerance_mm: float = 0.05) -> bool:
@@ -112,6 +116,7 @@ class Grid:
         return Grid(tuple(map(len, spans)), self.affine @ translation(start) @ _scaling(step))
 
     def padded(self, rim: int) -> "Grid":
+        """With `rim` more voxels on every side."""
         return self.cropped(tuple(slice(-rim, size + rim) for size in self.shape))
 
     def window_round(self, points_mm: Floats, margin_mm: ArrayLike = 0.0) -> Window:

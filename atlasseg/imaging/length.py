@@ -11,6 +11,8 @@ from atlasseg.runtime.settings import Settings
 
 
 class Length(Settings):
+    """In millimetres, or in voxels of a scan that is not yet known."""
+
     value: Annotated[float, Field(gt=0, le=500)]
     unit: Literal["mm", "voxel"]
 

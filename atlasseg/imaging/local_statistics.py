@@ -38,6 +38,7 @@ class Moments:
         return Image(self.grid, rho.astype(np.float32))
 
     def squared_difference(self) -> Image:
+        """The mean of the squared differences in each window."""
         squares = self.difference**2 + sum(self.variances) - 2 * self.covariance
         return Image(self.grid, np.maximum(squares, 0).astype(np.float32))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from atlasseg.imaging.arrays import Array, Bools, Floats, along_axes
 from atlasseg.imaging.grid import Grid, bounding_window
-from atlasseg.imaging.transforms import IDENTITY, Deformation, Transform
+from atlasseg.imaging.transforms import IDENTITY, Spline, Transform
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.runtime.jit import kernel
 
@@ -17,7 +17,7 @@ _SEARCH_MM = (15.0, 3.0)
 def _trilinear(voxels: Array, indices: Floats, values: Floats) -> None:
     nx, ny, nz = voxels.shape
     flat = voxels.ravel()
-    zero, one = np.float32(0), np.uint64(1)
+    zero = np.float32(0)
     for n in range(values.size):
         x = min(max(indices[0, n], zero), np.float32(nx - 1))
         y = min(max(indices[1, n], zero), np.float32(ny - 1))
@@ -26,7 +26,9 @@ def _trilinear(voxels: Array, indices: Floats, values: Floats) -> None:
         u, v, w = x - np.float32(i), y - np.float32(j), z - np.float32(k)
         # Unsigned offsets spare Numba its test for negative indices.
         at = np.uint64((i * ny + j) * nz + k)
-        di, dj, dk = np.uint64(ny * nz * (u > 0)), np.uint64(nz * (v > 0)), one * np.uint64(w > 0)
+        di = np.uint64(ny * nz if u > 0 else 0)
+        dj = np.uint64(nz if v > 0 else 0)
+        dk = np.uint64(1 if w > 0 else 0)
         a = _mix(flat[at], flat[at + dk], w)
         b = _mix(flat[at + dj], flat[at + dj + dk], w)
         c = _mix(flat[at + di], flat[at + di + dk], w)
@@ -55,13 +57,22 @@ def within(grid: Grid, indices: Floats) -> Bools:
     return inside
 
 
-def resample(image: Image, grid: Grid, transform: Transform = IDENTITY) -> Image:
-    """The image as seen from `grid` through the transform."""
-    return Image(grid, sample(image, transform.indices_on(grid, image.grid)))
+def resample(
+    image: Image, grid: Grid, transform: Transform = IDENTITY, fill: float | None = None
+) -> Image:
+    """The image as seen from `grid` through the transform.
+
+    Where it does not reach, the result is `fill`, or with None the value at its nearest edge.
+    """
+    indices = transform.indices_on(grid, image.grid)
+    values = sample(image, indices)
+    if fill is not None:
+        values[~within(image.grid, indices)] = fill
+    return Image(grid, values)
 
 
 def warp(image: Image, grid: Grid, transform: Transform = IDENTITY) -> tuple[Image, Mask]:
-    """As `resample`, with the part of `grid` that the image reaches."""
+    """As `resample` with no fill, with the part of `grid` that the image reaches."""
     indices = transform.indices_on(grid, image.grid)
     return Image(grid, sample(image, indices)), Mask(grid, within(image.grid, indices))
 
@@ -89,7 +100,7 @@ def with_unions(masks: Mapping[str, Mask], unions: Mapping[str, Sequence[str]]) 
     }
 
 
-def landing(mask: Mask, grid: Grid, deformation: Deformation) -> Floats:
+def landing(mask: Mask, grid: Grid, deformation: Spline) -> Floats:
     """Points whose box holds all of `grid` that lands in the mask; none if no part does."""
     box = mask.grid.padded(1)
     half = (np.array(box.shape)[:, None, None, None] - 1) / 2
@@ -105,7 +116,7 @@ def landing(mask: Mask, grid: Grid, deformation: Deformation) -> Floats:
     return points_mm
 
 
-def warp_mask(mask: Mask, grid: Grid, deformation: Deformation) -> Mask:
+def warp_mask(mask: Mask, grid: Grid, deformation: Spline) -> Mask:
     """The region as seen through the deformation, on a window of `grid`."""
     points_mm = landing(mask, grid, deformation)
     window = grid.cropped(grid.window_round(points_mm if len(points_mm) else grid.corners_mm[:1]))

@@ -1,6 +1,7 @@
 """Transforms map a point of the target to the matching point of the atlas, both in mm."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,14 +10,25 @@ from atlasseg.imaging.arrays import Floats, along_axes
 from atlasseg.imaging.grid import Grid, Window, apply_affine, translation
 
 
+class Transform(Protocol):
+    """What resampling needs of a transform."""
+
+    def indices_on(self, grid: Grid, source: Grid) -> Floats:
+        """Where each voxel of `grid` lands in the indices of `source`; shape (3, *grid.shape)."""
+
+
 @dataclass(frozen=True, eq=False)
 class Affine:
+    """A 4×4 matrix on points in mm."""
+
     matrix: Floats
 
     def map(self, points_mm: ArrayLike) -> Floats:
+        """Where points of shape (..., 3) go."""
         return apply_affine(self.matrix, points_mm)
 
     def inverse(self) -> "Affine":
+        """From the atlas to the target."""
         return Affine(np.linalg.inv(self.matrix))
 
     def indices_on(self, grid: Grid, source: Grid) -> Floats:
@@ -40,7 +52,7 @@ def spline_basis(positions: Floats, node_count: int, *, slope: bool = False) -> 
     outer, inner = (np.maximum(radius - np.abs(offset), 0) for radius in (2, 1))
     if slope:
         moving = np.abs(inside - positions)[:, None] < 1e-6
-        weights = moving * np.sign(offset) * (4 * inner**2 - outer**2) / 2
+        weights = np.where(moving, np.sign(offset) * (4 * inner**2 - outer**2) / 2, 0)
     else:
         weights = (outer**3 - 4 * inner**3) / 6
     return np.asarray(weights, dtype=np.float32)
@@ -56,10 +68,11 @@ def lattice_over(grid: Grid, spacing_mm: Floats) -> Grid:
 
 
 @dataclass(frozen=True, eq=False)
-class Deformation:
+class Spline:
     """An affine plus a cubic B-spline of displacements, with shape (3, *lattice.shape).
 
-    It is evaluated on grids whose axes are parallel to the lattice's, where it is separable.
+    It is evaluated on grids whose axes are parallel to the lattice's, where it is separable. That
+    is all that the method needs. `Deformation` evaluates it anywhere.
     """
 
     affine: Affine
@@ -73,11 +86,11 @@ class Deformation:
             for axis, positions in enumerate(self.lattice.positions_of(grid))
         ]
 
-    def part(self, window: Window) -> "Deformation":
+    def part(self, window: Window) -> "Spline":
         """Some of the nodes, as a view."""
-        return Deformation(self.affine, self.lattice.cropped(window), self.offsets_mm[:, *window])
+        return Spline(self.affine, self.lattice.cropped(window), self.offsets_mm[:, *window])
 
-    def near(self, grid: Grid) -> "Deformation":
+    def near(self, grid: Grid) -> "Spline":
         """The same on `grid`, without the nodes that do not act there."""
         nodes, size = self.lattice.to_index(grid.corners_mm), np.array(self.lattice.shape)
         first = np.clip(np.floor(nodes.min(axis=0)) - 1, 0, size - 4).astype(int)
@@ -103,7 +116,7 @@ class Deformation:
         triple = sum(u[i] * (v[i - 2] * w[i - 1] - v[i - 1] * w[i - 2]) for i in range(3))
         return np.asarray(triple / np.float32(np.linalg.det(self.lattice.affine)))
 
-    def on_lattice(self, lattice: Grid) -> "Deformation":
+    def on_lattice(self, lattice: Grid) -> "Spline":
         """The nearest deformation on other nodes; the same one if they subdivide ours."""
         matrices = []
         for axis, nodes in enumerate(self.lattice.positions_of(lattice)):
@@ -114,7 +127,4 @@ class Deformation:
             theirs = spline_basis(samples, len(nodes)).astype(np.float64)
             fit = np.linalg.solve(theirs.T @ theirs, theirs.T @ ours)
             matrices.append(fit.astype(np.float32))
-        return Deformation(self.affine, lattice, along_axes(self.offsets_mm, matrices))
-
-
-Transform = Affine | Deformation
+        return Spline(self.affine, lattice, along_axes(self.offsets_mm, matrices))

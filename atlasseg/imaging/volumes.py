@@ -1,12 +1,16 @@
 """Voxels that know where they are."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from atlasseg.imaging.arrays import Array, Floats
 from atlasseg.imaging.grid import Grid, Window, bounding_window
+
+if TYPE_CHECKING:
+    import nibabel
+    import SimpleITK
 
 AIR_HU = -1000
 
@@ -37,10 +41,36 @@ class Volume:
                 affine[:, axis] *= -1
         return type(self)(Grid(voxels.shape, affine), voxels)
 
+    def to_sitk(self) -> "SimpleITK.Image":
+        """A copy with the same voxels at the same places. A mask is 0 and 1, in one byte."""
+        from atlasseg.formats.images import objects
+
+        return objects.to_sitk(self)
+
+    def to_nibabel(self) -> "nibabel.Nifti1Image":
+        """A copy with the same voxel order and a RAS affine. A mask is 0 and 1, in one byte."""
+        from atlasseg.formats.images import objects
+
+        return objects.to_nibabel(self)
+
 
 @dataclass(frozen=True, eq=False)
 class Image(Volume):
-    """A quantity that may be interpolated: HU, a similarity or a probability."""
+    """A quantity that may be interpolated: HU, a dose, a similarity or a probability."""
+
+    @staticmethod
+    def from_sitk(image: "SimpleITK.Image") -> "Image":
+        """A copy of a 3-D image. Raises `InputError` where its file would be refused."""
+        from atlasseg.formats.images import objects
+
+        return objects.image_from_sitk(image)
+
+    @staticmethod
+    def from_nibabel(image: "nibabel.Nifti1Image") -> "Image":
+        """A copy, scaled and in LPS mm. Raises `InputError` where its file would be refused."""
+        from atlasseg.formats.images import objects
+
+        return objects.image_from_nibabel(image)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,12 +82,28 @@ class Mask(Volume):
         if self.voxels.dtype != np.bool_:
             raise ValueError(f"a mask's voxels must be bool, got {self.voxels.dtype}")
 
+    @staticmethod
+    def from_sitk(image: "SimpleITK.Image") -> "Mask":
+        """As `Image.from_sitk`, for an image that holds zero and one value above it."""
+        from atlasseg.formats.images import objects
+
+        return objects.mask_from_sitk(image)
+
+    @staticmethod
+    def from_nibabel(image: "nibabel.Nifti1Image") -> "Mask":
+        """As `Image.from_nibabel`, for an image that holds zero and one value above it."""
+        from atlasseg.formats.images import objects
+
+        return objects.mask_from_nibabel(image)
+
     @property
     def is_empty(self) -> bool:
+        """Whether no voxel is inside."""
         return not self.voxels.any()
 
     @property
     def volume_cc(self) -> float:
+        """Of the voxels inside."""
         return int(np.count_nonzero(self.voxels)) * self.grid.voxel_cc
 
     @property
@@ -71,6 +117,7 @@ class Mask(Volume):
         return self.grid.to_world(np.argwhere(self.voxels))
 
     def centre_mm(self) -> Floats:
+        """The centroid, in LPS. The mask must not be empty."""
         return np.asarray(self.points_mm().mean(axis=0))
 
     def trimmed(self) -> "Mask":

@@ -23,6 +23,7 @@ class Gaps:
     area_mm2: Floats
 
     def mean_mm(self) -> float:
+        """The mean distance, weighted by area."""
         return float(np.average(self.distance_mm, weights=self.area_mm2))
 
     def percentile_mm(self, percent: float) -> float:
@@ -31,6 +32,7 @@ class Gaps:
         return float(self.distance_mm[np.searchsorted(share[:-1], percent / 100)])
 
     def area_within_mm2(self, tolerance_mm: float) -> float:
+        """How much of this surface lies within the tolerance of the other."""
         # Voxel sides come from single-precision headers, and a gap of exactly the tolerance counts.
         return float(self.area_mm2[self.distance_mm <= tolerance_mm + 1e-4].sum())
 

@@ -11,7 +11,7 @@ from atlasseg.imaging.contrast import AIR
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.resample import resample, sample, warp, within
 from atlasseg.imaging.scans import WorkingScan
-from atlasseg.imaging.transforms import IDENTITY, Deformation
+from atlasseg.imaging.transforms import IDENTITY, Spline
 from atlasseg.imaging.volumes import Image, Mask
 
 _SHAPE_VOXEL_MM = 6.0
@@ -26,17 +26,18 @@ class Shape:
 
 
 def shape_grid(mean: WorkingScan) -> Grid:
+    """The coarse grid over the mean image on which shapes are compared."""
     return mean.windowed.grid.coarsened(_SHAPE_VOXEL_MM)
 
 
-def mean_image(frame: WorkingScan, images: Sequence[tuple[Image, Deformation]]) -> WorkingScan:
+def mean_image(frame: WorkingScan, images: Sequence[tuple[Image, Spline]]) -> WorkingScan:
     """The mean of working images, each with its deformation from `frame`, in their mean shape."""
     grid = frame.windowed.grid
     total, count = np.zeros((2, *grid.shape), np.float32)
     drift_mm = np.zeros((3, *grid.shape), np.float32)
     for image, deformation in images:
         values, reach = warp(image, grid, deformation)
-        total += (values.voxels - AIR) * reach.voxels
+        total += np.where(reach.voxels, values.voxels - AIR, 0)
         count += reach.voxels
         drift_mm += _displacement_mm(deformation, grid) / len(images)
     mean = Image(grid, AIR + total / np.maximum(count, 1))
@@ -45,7 +46,7 @@ def mean_image(frame: WorkingScan, images: Sequence[tuple[Image, Deformation]]) 
     return replace(frame, windowed=Image(grid, sample(mean, indices)))
 
 
-def region_of(mean: WorkingScan, contours: Sequence[tuple[Mask, Deformation]]) -> Mask:
+def region_of(mean: WorkingScan, contours: Sequence[tuple[Mask, Spline]]) -> Mask:
     """Round an organ in the mean image, from patients' contours of it."""
     grid = shape_grid(mean)
     vote = np.mean(
@@ -56,13 +57,14 @@ def region_of(mean: WorkingScan, contours: Sequence[tuple[Mask, Deformation]]) -
     )
 
 
-def shape_of(mean: WorkingScan, scan: WorkingScan, deformation: Deformation) -> Shape:
+def shape_of(mean: WorkingScan, scan: WorkingScan, deformation: Spline) -> Shape:
+    """A patient's shape, from the deformation that takes the mean image to their scan."""
     grid = shape_grid(mean)
     seen = within(scan.grid, deformation.indices_on(grid, scan.grid))
     return Shape(np.where(seen, _displacement_mm(deformation, grid), np.float32(np.nan)))
 
 
-def _displacement_mm(deformation: Deformation, grid: Grid) -> Floats:
+def _displacement_mm(deformation: Spline, grid: Grid) -> Floats:
     """The spline's part, turned back onto the axes of `grid`'s patient."""
     back = np.linalg.inv(deformation.affine.matrix[:3, :3]).astype(np.float32)
     return along_axes(np.tensordot(back, deformation.offsets_mm, 1), deformation.bases(grid))

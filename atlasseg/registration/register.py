@@ -10,7 +10,7 @@ from atlasseg.imaging.arrays import Floats, cosine
 from atlasseg.imaging.contrast import AIR
 from atlasseg.imaging.resample import rescale, warp
 from atlasseg.imaging.scans import WorkingScan
-from atlasseg.imaging.transforms import Affine, Deformation, Transform
+from atlasseg.imaging.transforms import Affine, Spline, Transform
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.registration.affine.fitting import nearest_rotation
 from atlasseg.registration.affine.matching import register_affine
@@ -32,7 +32,7 @@ _DETAIL_VOXELS = 5
 class Registration:
     """`similarity` is the correlation of fine detail, inside the body where both scans reach."""
 
-    deformation: Deformation
+    deformation: Spline
     similarity: float
 
 

@@ -13,7 +13,7 @@ from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.grid import apply_affine
 from atlasseg.imaging.resample import rescale, within
 from atlasseg.imaging.scans import WorkingScan
-from atlasseg.imaging.transforms import IDENTITY, Deformation
+from atlasseg.imaging.transforms import IDENTITY, Spline
 from atlasseg.imaging.volumes import Image
 from atlasseg.registration.affine.fitting import fit_rigid
 from atlasseg.registration.register import Registration, detail_similarity, register
@@ -56,7 +56,7 @@ def is_copy_in_place(first: WorkingScan, second: WorkingScan) -> bool:
     return in_place and is_copy_anywhere(first, second)
 
 
-def _bend_mm(target: WorkingScan, atlas: WorkingScan, deformation: Deformation) -> float:
+def _bend_mm(target: WorkingScan, atlas: WorkingScan, deformation: Spline) -> float:
     """How far the deformation takes the body from the nearest rigid motion, as a median."""
     grid = target.windowed.grid.coarsened(_POINTS_MM)
     landed = deformation.indices_on(grid, atlas.grid)

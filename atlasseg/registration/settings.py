@@ -26,21 +26,28 @@ Voxel = Annotated[Length, AfterValidator(_no_finer_than_the_scan)]
 
 
 class AffineLevel(Settings):
+    """One level of block matching: rigid steps, and then affine ones."""
+
     voxel: Voxel
     rigid_steps: Count = 0
     affine_steps: Count = 0
 
 
 class SplineLevel(Settings):
+    """One level of the B-spline's descent, or the refinement round an organ."""
+
     voxel: Voxel
     node_spacing: Annotated[Length, AfterValidator(_not_too_fine)]
     steps: Count
     bending_mm2: Annotated[float, Field(ge=0)]
     stretching: Annotated[float, Field(ge=0)] = 0.0
     unfold: bool = True
+    variance_floor: Annotated[float, Field(ge=1e-4, le=1)] = 0.003
 
 
 class RegistrationSettings(Settings):
+    """The levels, coarse to fine, and the least similarity that counts as a match."""
+
     affine: Annotated[tuple[AffineLevel, ...], Field(min_length=1)]
     spline: Annotated[tuple[SplineLevel, ...], Field(min_length=1)]
     # A stiffer registration gives a lower similarity for a true match and a false one alike.
@@ -54,6 +61,8 @@ class RegistrationSettings(Settings):
 
 
 class AllAtlases(Settings):
+    """No selection: every atlas is registered."""
+
     method: Literal["all"] = "all"
 
 

@@ -30,6 +30,18 @@ def explained(error: Exception) -> str:
     return as_text(f"unexpected fault: {error!r}")
 
 
+def check_type(name: str, value: object, *kinds: type) -> None:
+    """Refuse an argument that is of none of these classes."""
+    if not isinstance(value, kinds):
+        wanted = " or ".join(map(_class_name, kinds))
+        raise InputError(f"{name} must be of type {wanted}, got {_class_name(type(value))}")
+
+
+def _class_name(kind: type) -> str:
+    """With its package, since SimpleITK has an `Image` too."""
+    return f"{kind.__module__.partition('.')[0]}.{kind.__name__}".removeprefix("builtins.")
+
+
 @contextmanager
 def reading(source: object, remedy: str = "Export or copy it again") -> Iterator[None]:
     """Turn whatever a library raises on a damaged file into one message that names the file."""

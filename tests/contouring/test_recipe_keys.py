@@ -24,8 +24,8 @@ from atlasseg.workflows.batch.atlases import read_atlas
 BASE, ORGANS, DETAILS_MM = read_recipe("fast"), standard_dictionary(), (1.0, 3.0)
 
 
-def changed(path, value):
-    tables = table = BASE.model_dump(mode="json")
+def changed(path, value, base=BASE):
+    tables = table = base.model_dump(mode="json")
     for key in path[:-1]:
         table = table[key]
     table[path[-1]] = value
@@ -60,6 +60,10 @@ def draw(scene):
         ("refinement", "steps", 1),
         ("refinement", "bending_mm2", 300),
         ("refinement", "stretching", 3),
+        ("refinement", "variance_floor", 0.3),
+        ("fusion", "voxel", "5 mm"),
+        ("fusion", "prior_blur", 4),
+        ("fusion", "variance_floor", 0.3),
         ("fusion", "top", 2),
         ("fusion", "sigma", "1 mm"),
         ("fusion", "context", None),
@@ -73,6 +77,13 @@ def draw(scene):
 )
 def test_a_key_of_the_last_steps_changes_the_contour(draw, table, key, value):
     assert not np.array_equal(draw(changed((table, key), value)).voxels, draw(BASE).voxels)
+
+
+def test_the_smoothing_stops_at_its_limit(draw):
+    # The phantoms' edges scatter by far less than a voxel, so only a wide blur shows it.
+    wide = changed(("fusion", "prior_blur"), 4)
+    limited = changed(("fusion", "max_smoothing_mm"), 0.1, wide)
+    assert not np.array_equal(draw(limited).voxels, draw(wide).voxels)
 
 
 def test_a_fine_refinement_gets_images_as_fine_as_the_scan(draw, monkeypatch):
@@ -94,6 +105,7 @@ def test_a_fine_refinement_gets_images_as_fine_as_the_scan(draw, monkeypatch):
         (("affine", 0, "rigid_steps"), 0),
         (("affine", 1, "affine_steps"), 0),
         (("spline", 0, "voxel"), "15 mm"),
+        (("spline", 0, "variance_floor"), 0.3),
     ],
 )
 def test_a_key_of_the_registration_changes_it(scene, path, value):
@@ -110,6 +122,13 @@ def test_a_key_of_the_registration_changes_it(scene, path, value):
         (
             '[refinement]\nvoxel = "0.5 voxels"\nnode_spacing = "8 mm"\nsteps = 1\nbending_mm2 = 1',
             "at least 1 voxel",
+        ),
+        ('[fusion]\nmethod = "vote"\nvoxel = "50 mm"', "at most 10"),
+        ('[fusion]\nmethod = "staple"\nmax_smoothing_mm = 1', "max_smoothing_mm needs cut"),
+        ('[fusion]\nmethod = "staple"\ncut = "volume"\nprior_blur = 1', "needs a contrast"),
+        (
+            '[fusion]\nmethod = "steps"\ntop = 3\nsigma = "3 mm"\nvariance_floor = 1',
+            "needs ranking",
         ),
         ('name = "../../elsewhere"', "names a folder"),
     ],

@@ -17,14 +17,14 @@ PAPER = Steps(top=7, sigma="1.5 voxels")
 METHODS = [Vote(), Staple(), PAPER, read_recipe().fusion]
 
 
-def ballot_of(labels, similarity=None):
+def labels_of(labels, similarity=None):
     labels = np.asarray(labels)
     grid = Grid.from_spacing(labels.shape[1:], 1)
     if similarity is None:
         similarity = np.ones(labels.shape)
-    marks = np.where(np.isnan(labels), ABSTAIN, np.round(np.nan_to_num(labels) * FULL))
+    shares = np.where(np.isnan(labels), ABSTAIN, np.round(np.nan_to_num(labels) * FULL))
     return PropagatedLabels(
-        grid, marks.astype(np.uint8), [Image(grid, each) for each in similarity]
+        grid, shares.astype(np.uint8), [Image(grid, each) for each in similarity]
     )
 
 
@@ -51,14 +51,14 @@ def test_the_reference_settings_match_niftyseg_at_every_voxel(data, name, settin
         .voxels
         for atlas in np.moveaxis(load("atlases"), 3, 0)
     ]
-    labels = ballot_of(np.moveaxis(load("labels"), 3, 0), similarity)
+    labels = labels_of(np.moveaxis(load("labels"), 3, 0), similarity)
     assert np.array_equal(fused(labels, settings), load(name) == 1)
     assert not np.array_equal(fused(labels, Vote()), load(name) == 1)
 
 
 def test_staple_learns_whom_to_trust():
     truth, labels = raters([0.02, 0.02, 0.02, 0.4, 0.4, 0.4, 0.4])
-    staple, vote = ((fused(ballot_of(labels), s) != truth).sum() for s in (Staple(), Vote()))
+    staple, vote = ((fused(labels_of(labels), s) != truth).sum() for s in (Staple(), Vote()))
     assert staple < vote / 5
 
 
@@ -67,7 +67,7 @@ def test_steps_follows_the_atlases_that_match_locally():
     similarity = np.full(labels.shape, 0.9)
     for atlases, half in (slice(0, 4), slice(0, 10)), (slice(2, 6), slice(10, 20)):
         labels[atlases, half], similarity[atlases, half] = 1 - labels[atlases, half], 0.1
-    assert np.array_equal(fused(ballot_of(labels, similarity), Steps(top=2, sigma="2 mm")), truth)
+    assert np.array_equal(fused(labels_of(labels, similarity), Steps(top=2, sigma="2 mm")), truth)
 
 
 @pytest.mark.parametrize("gland_hu", [-70, 120])
@@ -78,7 +78,7 @@ def test_the_scans_own_grey_values_move_the_edge_to_the_gland(gland_hu):
         return np.linalg.norm(places - 20 - centre, axis=-1) < 9
 
     truth = ball(np.array([2, 0, 0]))
-    labels = ballot_of([ball(random.normal(0, 2.5, 3)) for _ in range(30)])
+    labels = labels_of([ball(random.normal(0, 2.5, 3)) for _ in range(30)])
     hu = Image(labels.grid, np.where(truth, gland_hu, 40) + random.normal(0, 10, truth.shape))
     blank = Image(labels.grid, np.zeros(truth.shape))
     blind, seeing, unhelped = (
@@ -101,7 +101,7 @@ def test_a_local_mean_is_scipys_gaussian_filter_away_from_the_edge():
 
 def test_the_markov_field_removes_speckle():
     truth, labels = raters([0.2] * 5)
-    plain, smooth = ((fused(ballot_of(labels), Staple(mrf=b)) != truth).sum() for b in (0, 0.7))
+    plain, smooth = ((fused(labels_of(labels), Staple(mrf=b)) != truth).sum() for b in (0, 0.7))
     assert smooth < plain / 2
 
 
@@ -109,8 +109,8 @@ def test_the_markov_field_removes_speckle():
 def test_abstentions_are_not_background(settings):
     truth, labels = raters([0, 0])
     silent = np.full((5, *truth.shape), np.nan)
-    assert np.array_equal(fused(ballot_of([*silent, *labels]), settings), truth)
-    assert not fused(ballot_of(silent), settings).any()
+    assert np.array_equal(fused(labels_of([*silent, *labels]), settings), truth)
+    assert not fused(labels_of(silent), settings).any()
 
 
 @pytest.mark.parametrize("settings", METHODS)
@@ -118,18 +118,18 @@ def test_abstentions_are_not_background(settings):
 def test_one_opinion_comes_back_as_it_is(settings, copies):
     share = np.clip(0.3 + smooth_noise(np.random.default_rng(1), (20, 20, 20), 2), 0, 1)
     clear = np.abs(share - 0.5) > 0.1
-    assert np.array_equal(fused(ballot_of([share] * copies), settings)[clear], (share > 0.5)[clear])
+    assert np.array_equal(fused(labels_of([share] * copies), settings)[clear], (share > 0.5)[clear])
 
 
 @pytest.mark.parametrize("settings", [Vote(), Staple()])
 def test_a_tie_is_organ(settings):
-    assert fused(ballot_of(np.reshape([1.0, 0, 0, 1], (2, 2, 1, 1))), settings).all()
+    assert fused(labels_of(np.reshape([1.0, 0, 0, 1], (2, 2, 1, 1))), settings).all()
 
 
 def test_atlases_past_the_256th_are_ranked():
     labels, similarity = np.zeros((300, 2, 2, 2)), np.zeros((300, 2, 2, 2))
     labels[290:], similarity[290:] = 1, 1
-    labels = ballot_of(labels, similarity)
+    labels = labels_of(labels, similarity)
     assert top_ranked(labels, np.ones((2, 2, 2), bool), 7).atlases[:, 0].tolist() == [
         *range(290, 297)
     ]
@@ -138,11 +138,11 @@ def test_atlases_past_the_256th_are_ranked():
 
 def test_counts_do_not_stall_on_a_whole_scan():
     """Over 2**24 disputed voxels, where single-precision sums stop growing."""
-    marks = np.zeros((3, 512, 512, 70), np.uint8)
-    marks[0], marks[1, :256], marks[2, 256:500] = FULL, FULL, FULL
-    labels = PropagatedLabels(Grid.from_spacing(marks.shape[1:], 1), marks)
+    shares = np.zeros((3, 512, 512, 70), np.uint8)
+    shares[0], shares[1, :256], shares[2, 256:500] = FULL, FULL, FULL
+    labels = PropagatedLabels(Grid.from_spacing(shares.shape[1:], 1), shares)
     whole = fuse(labels, Staple()).support.voxels[:, 0, 0]
-    line = PropagatedLabels(Grid.from_spacing((512, 8, 8), 1), marks[:, :, :8, :8])
+    line = PropagatedLabels(Grid.from_spacing((512, 8, 8), 1), shares[:, :, :8, :8])
     assert whole == pytest.approx(fuse(line, Staple()).support.voxels[:, 0, 0], abs=1e-3)
 
 
@@ -152,8 +152,8 @@ def test_an_atlas_abstains_beyond_its_scan():
     rod[4:6, 4:6] = True
     long = Mask(scan, rod)
     short = long.cropped((slice(0, 10), slice(0, 10), slice(0, 8)))
-    voters = [still_atlas(mask) for mask in (short, short, long)]
-    labels = propagate(voters, fusion_grid(voters, scan))
+    atlases = [still_atlas(mask) for mask in (short, short, long)]
+    labels = propagate(atlases, fusion_grid(atlases, scan, Vote().voxel))
     assert labels.atlas_counts()[0, 0].tolist() == [3] * 8 + [1] * 12
     assert fused(labels, Vote()).sum() == rod.sum()
 
@@ -167,7 +167,7 @@ def scattered_balls(radius, scatter, count=20):
 def test_the_volume_cut_keeps_the_size_that_a_vote_loses(radius, scatter):
     balls = scattered_balls(radius, scatter)
     vote, cut = (
-        fused(ballot_of(balls * 1.0), settings).sum() / balls[0].sum()
+        fused(labels_of(balls * 1.0), settings).sum() / balls[0].sum()
         for settings in (Vote(), Staple(cut="volume"))
     )
     assert vote < 0.92
@@ -176,6 +176,6 @@ def test_the_volume_cut_keeps_the_size_that_a_vote_loses(radius, scatter):
 
 def test_weights_let_one_close_match_outvote_two_poor_ones():
     truth, labels = raters([0, 1, 1])
-    labels = ballot_of(labels, np.array([0.9, 0.3, 0.3])[:, None, None, None] + 0 * labels)
+    labels = labels_of(labels, np.array([0.9, 0.3, 0.3])[:, None, None, None] + 0 * labels)
     assert np.array_equal(fused(labels, Steps(top=3, sigma="2 mm")), ~truth)
     assert np.array_equal(fused(labels, Steps(top=3, sigma="2 mm", weighting=2)), truth)

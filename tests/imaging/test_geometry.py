@@ -9,7 +9,7 @@ from atlasseg.imaging.cases import Fingerprint
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.local_statistics import local_moments
 from atlasseg.imaging.resample import resample, resample_mask, rescale, sample, warp_mask
-from atlasseg.imaging.transforms import IDENTITY, Affine, Deformation, lattice_over
+from atlasseg.imaging.transforms import IDENTITY, Affine, Spline, lattice_over
 from atlasseg.imaging.volumes import Image, Mask
 
 
@@ -18,7 +18,7 @@ def random_deformation(random, grid, size_mm=2.0):
     matrix = np.eye(4)
     matrix[:3] += random.normal(0, 0.03, (3, 4))
     offsets_mm = size_mm * random.standard_normal((3, *lattice.shape), np.float32)
-    return Deformation(Affine(matrix), lattice, offsets_mm)
+    return Spline(Affine(matrix), lattice, offsets_mm)
 
 
 @pytest.mark.parametrize("affine", [np.zeros((4, 4)), np.full((4, 4), np.nan), np.eye(3)])
@@ -28,7 +28,7 @@ def test_a_grid_refuses_an_impossible_affine(affine):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_turning_upright_moves_no_voxel(seed):
+def test_reorienting_moves_no_voxel(seed):
     random = np.random.default_rng(seed)
     image = Image(random_grid(random, (4, 5, 6)), np.arange(120).reshape(4, 5, 6))
     reoriented = image.reoriented()

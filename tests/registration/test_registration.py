@@ -7,7 +7,7 @@ from support import FIVE_ORGANS, phantom, turned
 from atlasseg.formats.text.recipes import read_recipe
 from atlasseg.imaging.grid import Grid, translation
 from atlasseg.imaging.resample import resample, resample_mask, warp_mask
-from atlasseg.imaging.transforms import IDENTITY, Affine, Deformation, lattice_over
+from atlasseg.imaging.transforms import IDENTITY, Affine, Spline, lattice_over
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.metrics.scores import dice
 from atlasseg.registration.affine.fitting import fit_affine, fit_rigid, fit_trimmed
@@ -128,7 +128,7 @@ def test_folds_are_reported_and_mended():
     offsets_mm = np.zeros((3, *lattice.shape), np.float32)
     offsets_mm[0, 5, 5, 5] = 60
     folded, everywhere = (
-        Deformation(IDENTITY, lattice, offsets_mm),
+        Spline(IDENTITY, lattice, offsets_mm),
         Mask(grid, np.ones(grid.shape, bool)),
     )
     assert folded_share(folded, everywhere) > 0

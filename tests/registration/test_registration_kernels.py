@@ -6,15 +6,17 @@ from scipy import ndimage
 from support import smooth_noise
 
 from atlasseg.imaging.grid import Grid
-from atlasseg.imaging.transforms import IDENTITY, Deformation, lattice_over
+from atlasseg.imaging.transforms import IDENTITY, Spline, lattice_over
 from atlasseg.imaging.volumes import Image
 from atlasseg.registration.affine.blocks import Blocks, match_blocks
 from atlasseg.registration.deformable.free_form import Objective
 from atlasseg.registration.deformable.lbfgs import minimise
-from atlasseg.registration.deformable.lncc import RADIUS, VARIANCE_FLOOR, Lncc
+from atlasseg.registration.deformable.lncc import RADIUS, Lncc
 from atlasseg.registration.deformable.penalty import penalty
 from atlasseg.registration.deformable.spline_warp import SplineWarp
 from atlasseg.registration.settings import SplineLevel
+
+VARIANCE_FLOOR = 0.003
 
 
 def plain_lncc(target, warped, valid):
@@ -53,7 +55,7 @@ def test_lncc_and_its_gradient(seed):
     valid = random.random(shape) < 0.85
     valid[..., -RADIUS:] = False
     gradient = np.empty(shape, np.float32)
-    value = Lncc(target, valid)(warped, gradient)
+    value = Lncc(target, valid, VARIANCE_FLOOR)(warped, gradient)
     assert value == pytest.approx(plain_lncc(target, warped, valid), abs=0.02)
     for index in map(tuple, random.integers(0, shape, (25, 3))):
         expected = central_difference(lambda w: plain_lncc(target, w, valid), warped, index)
@@ -86,7 +88,7 @@ def test_the_spline_warp_matches_scipy():
     grid = Grid.from_spacing((14, 19, 23), 2)
     atlas, lattice = smooth_noise(random, grid.shape), lattice_over(grid, np.full(3, 9.0))
     offsets_mm = 3 * random.standard_normal((3, *lattice.shape), np.float32)
-    deformation = Deformation(IDENTITY, lattice, offsets_mm)
+    deformation = Spline(IDENTITY, lattice, offsets_mm)
     nodes = IDENTITY.indices_on(lattice, grid) + offsets_mm / 2
     expected = ndimage.map_coordinates(
         atlas, deformation.indices_on(grid, grid), order=1, mode="nearest"
@@ -103,7 +105,7 @@ def test_the_whole_objective_matches_finite_differences():
     lattice = lattice_over(grid, np.full(3, 12.0))
     offsets = random.standard_normal((3, *lattice.shape), np.float32)
     level = SplineLevel(voxel="2 mm", node_spacing="12 mm", steps=1, bending_mm2=20, stretching=0.1)
-    objective = Objective(target, atlas, Deformation(IDENTITY, lattice, offsets), level)
+    objective = Objective(target, atlas, Spline(IDENTITY, lattice, offsets), level)
     gradient = objective(offsets)[1]
     for _ in range(5):
         step = 0.02 * (random.standard_normal(offsets.shape, np.float32) + np.sign(gradient))

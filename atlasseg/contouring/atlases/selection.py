@@ -12,7 +12,7 @@ from atlasseg.contouring.atlases.library import Library
 from atlasseg.contouring.recipe import Recipe
 from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.scans import WorkingScan
-from atlasseg.imaging.transforms import Deformation
+from atlasseg.imaging.transforms import Spline
 from atlasseg.imaging.volumes import Mask
 from atlasseg.registration.affine.start import start_similarity
 from atlasseg.registration.embedding import rank_by_embedding
@@ -177,7 +177,7 @@ def _frame(group: Sequence[WorkingScan], settings: RegistrationSettings) -> Work
 
 def _deformation(
     mean: WorkingScan, scan: WorkingScan, settings: RegistrationSettings
-) -> Deformation | None:
+) -> Spline | None:
     """None for a poor match, whose shape is chance: it could be chosen, and then lend nothing."""
     try:
         found = register(mean, scan, settings)
@@ -187,14 +187,14 @@ def _deformation(
 
 
 def _mean(
-    frame: WorkingScan, group: Sequence[WorkingScan], found: Sequence[Deformation | None]
+    frame: WorkingScan, group: Sequence[WorkingScan], found: Sequence[Spline | None]
 ) -> WorkingScan:
     images = [(scan.windowed, each) for scan, each in zip(group, found, strict=True) if each]
     return mean_image(frame, images) if images else frame
 
 
 def _regions(
-    mean: WorkingScan, group: Sequence[Atlas], found: Sequence[Deformation | None]
+    mean: WorkingScan, group: Sequence[Atlas], found: Sequence[Spline | None]
 ) -> dict[str, Mask]:
     contours = [(atlas.masks, each) for atlas, each in zip(group, found, strict=True) if each]
     return {
@@ -203,7 +203,7 @@ def _regions(
     }
 
 
-def _shape(mean: WorkingScan, scan: WorkingScan, deformation: Deformation | None) -> Shape | None:
+def _shape(mean: WorkingScan, scan: WorkingScan, deformation: Spline | None) -> Shape | None:
     return shape_of(mean, scan, deformation) if deformation else None
 
 

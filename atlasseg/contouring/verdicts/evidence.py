@@ -99,10 +99,10 @@ def _agreement(mask: Mask, vote: Image) -> Profile:
 
 def low_agreement(labels: PropagatedLabels, fused: Mask) -> float:
     """Each atlas is one clinician's view of this organ. A poor score comes from the unusual one."""
-    overlaps, heard = np.zeros((2, len(labels.marks)))
-    for n, marks in enumerate(labels.marks):
-        within = marks[fused.voxels]
-        heard[n], own = (within != ABSTAIN).sum(), marks.sum(where=marks != ABSTAIN, dtype=float)
+    overlaps, heard = np.zeros((2, len(labels.shares)))
+    for n, shares in enumerate(labels.shares):
+        within = shares[fused.voxels]
+        heard[n], own = (within != ABSTAIN).sum(), shares.sum(where=shares != ABSTAIN, dtype=float)
         shared = within.sum(where=within != ABSTAIN, dtype=float)
         overlaps[n] = 2 * shared / max(own + FULL * heard[n], 1)
     return float(np.quantile(overlaps[heard >= _MIN_HEARD_SHARE * heard.max()], 0.1))

@@ -163,8 +163,8 @@ def _on_the_match(mask: Mask, similarity: Profile, least: float) -> Iterator[Fin
 
 
 def _on_metal(organ: Organ, mask: Mask, target: WorkingScan) -> Iterator[Finding]:
-    near = slices_near(target.metal_mm, mask, _PLATE_MM if organ.is_bone else _METAL_MM)
-    if len(near) * target.hu.grid.voxel_cc > (_PLATE_CC if organ.is_bone else 0):
+    near = slices_near(target.metal_mm, mask, _PLATE_MM if organ.bone else _METAL_MM)
+    if len(near) * target.hu.grid.voxel_cc > (_PLATE_CC if organ.bone else 0):
         yield finding(Code.METAL, mask, np.unique(near))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from atlasseg.formats.images.header import Header, not_one_volume
 from atlasseg.formats.images.itk import META_SUFFIXES, NRRD_SUFFIXES, itk_header
 from atlasseg.formats.images.nifti import nifti_header
+from atlasseg.imaging.arrays import Array
 from atlasseg.imaging.grid import bounding_window
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.runtime.errors import InputError, reading
@@ -16,6 +17,7 @@ from atlasseg.runtime.text import as_text
 SUFFIXES = (".nii.gz", ".nii", *NRRD_SUFFIXES, *META_SUFFIXES)
 # How far a resampler or a scale factor may leave a label from its value.
 WHOLE_NUMBER = 2e-3
+_MASK_REMEDY = "Threshold it, or give a label map a name that is no organ's"
 
 
 def image_stem(path: Path) -> str | None:
@@ -36,12 +38,17 @@ def read_image_header(path: Path) -> Header:
 def read_layers(header: Header, path: Path) -> list[Image]:
     """One image, unless the file is a label map with layers."""
     with reading(path):
-        voxels = header.read()
-    if voxels.dtype.kind not in "biuf":
-        raise InputError(f"{path}: voxels must be plain numbers, got {voxels.dtype}")
-    if voxels.dtype.kind == "f" and not np.isfinite(voxels).all():
-        raise InputError(f"{path}: holds NaN or infinite values. Replace them or export it again")
+        voxels = checked_voxels(header.read(), path)
     return [Image(header.grid, voxels[..., layer]) for layer in range(header.layers)]
+
+
+def checked_voxels(voxels: Array, source: object) -> Array:
+    """Refused unless they are plain, finite numbers."""
+    if voxels.dtype.kind not in "biuf":
+        raise InputError(f"{source}: voxels must be plain numbers, got {voxels.dtype}")
+    if voxels.dtype.kind == "f" and not np.isfinite(voxels).all():
+        raise InputError(f"{source}: holds NaN or infinite values. Replace them or export it again")
+    return voxels
 
 
 def read_image(path: Path) -> Image:
@@ -65,18 +72,24 @@ def occupied(image: Image) -> Image:
 
 
 def as_mask(image: Image) -> Mask | None:
-    """The trimmed mask, if the image holds zero and one value above it, but for rounding."""
+    """As `region_of`, trimmed."""
+    mask = region_of(image)
+    return mask.trimmed() if mask else None
+
+
+def region_of(image: Image) -> Mask | None:
+    """The mask, if the image holds zero and one value above it, but for rounding."""
     top = float(image.voxels.max())
     inside = image.voxels > top / 2
-    if np.abs(image.voxels - np.float32(top) * inside).max() > WHOLE_NUMBER * top:
+    if np.abs(image.voxels - np.where(inside, np.float32(top), 0)).max() > WHOLE_NUMBER * top:
         return None
-    return Mask(image.grid, inside).trimmed()
+    return Mask(image.grid, inside)
 
 
-def not_a_mask(image: Image, path: Path) -> InputError:
+def not_a_mask(image: Image, source: object, remedy: str = _MASK_REMEDY) -> InputError:
     """The refusal of a file that should be one organ's."""
     values = image.voxels[image.voxels != 0]
     return InputError(
-        f"{path}: a mask must hold zero and one value above it, got {values.min():g} to "
-        f"{values.max():g}. Threshold it, or give a label map a name that is no organ's"
+        f"{source}: a mask must hold zero and one value above it, got {values.min():g} to "
+        f"{values.max():g}. {remedy}"
     )

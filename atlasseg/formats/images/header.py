@@ -53,21 +53,21 @@ class Header:
     description: str = ""
 
 
-def three_axes(shape: tuple[int, ...], path: Path) -> tuple[int, ...]:
+def three_axes(shape: tuple[int, ...], source: object) -> tuple[int, ...]:
     """The shape without further axes of length one."""
     if len(shape) < 3 or any(size != 1 for size in shape[3:]):
-        raise not_one_volume(shape, path)
-    check_shape(shape[:3], path)
+        raise not_one_volume(shape, source)
+    check_shape(shape[:3], source)
     return shape[:3]
 
 
-def not_one_volume(shape: tuple[int, ...], path: Path) -> InputError:
+def not_one_volume(shape: tuple[int, ...], source: object) -> InputError:
     """The refusal of a picture, a time series or a field of vectors."""
-    return InputError(f"{path}: must be one 3-D volume, got shape {shape}. Export a single CT")
+    return InputError(f"{source}: must be one 3-D volume, got shape {shape}. Export a single CT")
 
 
-def checked_grid(shape: tuple[int, ...], affine: Floats, path: Path) -> Grid:
+def checked_grid(shape: tuple[int, ...], affine: Floats, source: object) -> Grid:
     """Refused if it is beyond the limits."""
     grid = Grid(shape, affine)
-    check_grid(grid, path)
+    check_grid(grid, source)
     return grid

@@ -3,7 +3,7 @@
 import re
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -55,9 +55,7 @@ def itk_header(path: Path) -> Header:
     labels = segments_of(fields, layers)
     if (layers > 1 and not labels) or layers * np.prod(shape) > _MAX_LAYERED_VOXELS:
         raise not_one_volume((*shape, layers), path)
-    directions = np.reshape(reader.GetDirection(), (reader.GetDimension(), -1))
-    affine = translation(reader.GetOrigin()[:3])
-    affine[:3, :3] = (directions * reader.GetSpacing())[:3, :3]
+    affine = itk_affine(reader)
     affine[:3] *= _mm_per_unit(fields, path)[:, None]
     _check_handedness(fields, affine, path)
     dtype = SimpleITK.GetArrayViewFromImage(SimpleITK.Image([1] * 3, reader.GetPixelID())).dtype
@@ -66,6 +64,14 @@ def itk_header(path: Path) -> Header:
     return Header(
         checked_grid(shape, affine, path), layers, storage, read, labels, fields.get("descrip", "")
     )
+
+
+def itk_affine(image: Any) -> Floats:
+    """Of a SimpleITK image or file reader, whose world is LPS too."""
+    directions = np.reshape(image.GetDirection(), (image.GetDimension(), -1))
+    affine = translation(image.GetOrigin()[:3])
+    affine[:3, :3] = (directions * image.GetSpacing())[:3, :3]
+    return affine
 
 
 def data_file(path: Path) -> Path | None:

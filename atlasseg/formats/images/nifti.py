@@ -20,6 +20,7 @@ from atlasseg.formats.images.header import (
     three_axes,
 )
 from atlasseg.imaging.arrays import Array, Floats
+from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.volumes import Mask, Volume
 from atlasseg.runtime.errors import InputError
 
@@ -37,8 +38,7 @@ def nifti_header(path: Path) -> Header:
     if not isinstance(image, nib.Nifti1Image):
         raise InputError(f"{path}: is not a NIfTI volume. Export it again")
     shape, header = three_axes(image.shape, path), image.header
-    mm = _MM_PER_UNIT.get(header.get_xyzt_units()[0], 1.0)
-    grid = checked_grid(shape, np.diag([mm, mm, mm, 1]) @ _FLIP_RAS_LPS @ _form(image, path), path)
+    grid = nifti_grid(image, shape, path)
     proxy = image.dataobj
     assert isinstance(proxy, nib.arrayproxy.ArrayProxy)
     storage = Storage(
@@ -58,21 +58,28 @@ def nifti_header(path: Path) -> Header:
     return Header(grid, 1, storage, partial(_voxels, image, path, shape), labels, description)
 
 
-def _form(image: nib.Nifti1Image, path: Path) -> Floats:
+def nifti_grid(image: nib.Nifti1Image, shape: tuple[int, ...], source: object) -> Grid:
+    """In LPS millimetres, whatever the header's unit."""
+    mm = _MM_PER_UNIT.get(image.header.get_xyzt_units()[0], 1.0)
+    affine = np.diag([mm, mm, mm, 1]) @ _FLIP_RAS_LPS @ _form(image, source)
+    return checked_grid(shape, affine, source)
+
+
+def _form(image: nib.Nifti1Image, source: object) -> Floats:
     """The sform, or else the qform. Other programs prefer the qform, so the two must agree."""
     forms = [form for form, code in (image.get_sform(True), image.get_qform(True)) if code]
     if not forms:
-        raise InputError(f"{path}: {NO_ORIENTATION}")
+        raise InputError(f"{source}: {NO_ORIENTATION}")
     first, last = forms[0][:3, :3], forms[-1][:3, :3]
     sides, other_sides = np.linalg.norm(first, axis=0), np.linalg.norm(last, axis=0)
     cosines = (first * last).sum(axis=0) / np.maximum(sides * other_sides, 1e-30)
     if np.linalg.det(first @ last) < 0 or cosines.min() < 0.7:
-        raise InputError(f"{path}: its sform and qform {DISAGREE}")
+        raise InputError(f"{source}: its sform and qform {DISAGREE}")
     # With no qform, pixdim is often left at 1, and then says nothing.
     pixdim = np.array(image.header.get_zooms()[:3])
     if (len(forms) > 1 or (pixdim != 1).any()) and not np.allclose(sides, pixdim, _SAME_SIZE):
         raise InputError(
-            f"{path}: its sform has voxels of {_sizes(sides)}, but its qform and pixdim have "
+            f"{source}: its sform has voxels of {_sizes(sides)}, but its qform and pixdim have "
             f"{_sizes(pixdim)}. Export it again"
         )
     return np.asarray(forms[0])
@@ -95,10 +102,16 @@ def _voxels(image: nib.Nifti1Image, path: Path, shape: tuple[int, ...]) -> Array
 def write_nifti(volume: Volume, path: Path, description: str = "") -> None:
     """A .nii.gz whose bytes depend on nothing but the arguments."""
     voxels = volume.voxels.view(np.uint8) if isinstance(volume, Mask) else volume.voxels
-    affine = _FLIP_RAS_LPS @ volume.grid.affine
+    image = nifti_image(volume.grid, voxels)
+    image.header["descrip"] = description
+    path.write_bytes(gzip.compress(image.to_bytes(), compresslevel=1, mtime=0))
+
+
+def nifti_image(grid: Grid, voxels: Array) -> nib.Nifti1Image:
+    """With both an sform and a qform, in millimetres. It shares the voxels' memory."""
+    affine = _FLIP_RAS_LPS @ grid.affine
     image = nib.Nifti1Image(voxels, affine, dtype=voxels.dtype)
     image.set_sform(affine, "scanner")
     image.set_qform(affine, "scanner")
     image.header.set_xyzt_units("mm")
-    image.header["descrip"] = description
-    path.write_bytes(gzip.compress(image.to_bytes(), compresslevel=1, mtime=0))
+    return image

@@ -1,5 +1,6 @@
 """Finds a recipe by its name or its path."""
 
+import os
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -11,11 +12,13 @@ from atlasseg.runtime.errors import InputError
 
 
 def built_in_recipes() -> dict[str, Traversable]:
+    """The file of each, by name."""
     found = (file for file in files("atlasseg_pipelines").iterdir() if file.name.endswith(".toml"))
     return {file.name.removesuffix(".toml"): file for file in sorted(found, key=str)}
 
 
-def read_recipe(name_or_path: str | Path = "default") -> Recipe:
+def read_recipe(name_or_path: str | os.PathLike[str] = "default") -> Recipe:
+    """A built-in recipe or a TOML file. Raises `InputError` for a key that cannot be used."""
     file = built_in_recipes().get(str(name_or_path), Path(name_or_path))
     if not file.is_file():
         raise InputError(f"{file}: is neither a recipe file nor one of {_built_in_names()}")

@@ -73,6 +73,7 @@ class _OrganTable(Settings):
     type: Literal["ORGAN", "AVOIDANCE", "CONTROL", "CAVITY", "EXTERNAL"] | None = None
     fma: Annotated[int, Field(gt=0)] | None = None
     tube: bool | None = None
+    bone: bool | None = None
     aliases: tuple[str, ...] = ()
     union: tuple[str, ...] = ()
 
@@ -151,7 +152,9 @@ def _check_is_anatomy(key: str, table: _OrganTable) -> None:
 
 def _new_organ(key: str, table: _OrganTable) -> Organ:
     is_body = any(map(names_body, (key, table.name or key)))
-    return Organ(key, key, _NEW_ORGAN_COLOUR, roi_type="EXTERNAL" if is_body else "ORGAN")
+    roi_type = "EXTERNAL" if is_body else "ORGAN"
+    # TG-263 names bones so, which gives the default for a table that has no `bone` key.
+    return Organ(key, key, _NEW_ORGAN_COLOUR, roi_type=roi_type, bone=key.startswith("Bone"))
 
 
 def _customised(organ: Organ, table: _OrganTable, claimed: set[Spelling]) -> Organ:
@@ -170,6 +173,7 @@ def _customised(organ: Organ, table: _OrganTable, claimed: set[Spelling]) -> Org
         aliases=kept + table.aliases,
         parts=table.union,
         tube=organ.tube if table.tube is None else table.tube,
+        bone=organ.bone if table.bone is None else table.bone,
     )
 
 

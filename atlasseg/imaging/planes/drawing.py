@@ -30,6 +30,8 @@ MAX_POINTS = 1600
 
 @dataclass(frozen=True, eq=False)
 class Contour:
+    """One closed outline, with shape (n, 3), and the number of its plane in the stack."""
+
     plane: int
     points_mm: Floats
 
@@ -46,6 +48,7 @@ def draw(mask: Mask, stack: Stack, holes: Holes) -> list[Contour]:
 
 
 def draw_slice(pixels: Bools, holes: Holes) -> Iterator[Loop]:
+    """The smoothed outlines of one slice, in pixels, none with over `MAX_POINTS` points."""
     edges = -0.5, np.array(pixels.shape) - 0.5
     for piece in trace(pixels):
         outer, *inner = (_thinned(np.clip(_smoothed(loop), *edges)) for loop in piece)

@@ -71,6 +71,7 @@ class Stack:
 
     @property
     def gaps_mm(self) -> Floats:
+        """From each plane to the next."""
         return np.asarray(np.diff(self.heights) * self.grid.spacing_mm[2])
 
     @property

@@ -57,7 +57,7 @@ def _turned(pattern: Image, rotation: Floats) -> Image:
     shape = np.round(np.ptp(corners_mm, axis=0) / _VOXEL_MM) + 1
     origin_mm = corners_mm.mean(axis=0) - (shape - 1) * _VOXEL_MM / 2
     values, reach = warp(pattern, Grid.from_spacing(shape, _VOXEL_MM, origin_mm), turn.inverse())
-    return Image(values.grid, values.voxels * reach.voxels)
+    return Image(values.grid, np.where(reach.voxels, values.voxels, 0))
 
 
 def best_shift(fixed: Image, moving: Image) -> tuple[float, Floats]:

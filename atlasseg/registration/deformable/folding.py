@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from atlasseg.imaging.arrays import Bools, Floats
 from atlasseg.imaging.grid import Grid, Window
-from atlasseg.imaging.transforms import Deformation
+from atlasseg.imaging.transforms import Spline
 from atlasseg.imaging.volumes import Mask
 from atlasseg.runtime.errors import RegistrationError
 
@@ -16,7 +16,7 @@ _MIN_JACOBIAN = 0.1
 _MAX_ROUNDS = 200
 
 
-def folded_share(deformation: Deformation, region: Mask, max_samples: float = 1e5) -> float:
+def folded_share(deformation: Spline, region: Mask, max_samples: float = 1e5) -> float:
     """The share of the region in which the deformation folds, among evenly spread voxels."""
     region = region.trimmed()
     stride = int(np.cbrt(region.voxels.size / max_samples)) + 1
@@ -25,7 +25,7 @@ def folded_share(deformation: Deformation, region: Mask, max_samples: float = 1e
     return float(folded.mean()) if folded.size else 0.0
 
 
-def unfold(deformation: Deformation) -> Deformation:
+def unfold(deformation: Spline) -> Spline:
     """Smooth the nodes round each fold, or near fold, until none is left."""
     result = replace(deformation, offsets_mm=deformation.offsets_mm.copy())
     whole: Window = tuple(slice(0, size) for size in result.lattice.shape)
@@ -44,7 +44,7 @@ def unfold(deformation: Deformation) -> Deformation:
     raise RegistrationError("the deformation folds, and smoothing does not mend it")
 
 
-def _crushed_nodes(deformation: Deformation) -> Bools:
+def _crushed_nodes(deformation: Spline) -> Bools:
     """The nodes nearest to a low Jacobian, among samples half a cell apart."""
     lattice = deformation.lattice
     inner = lattice.cropped(tuple(slice(1, size - 1) for size in lattice.shape))

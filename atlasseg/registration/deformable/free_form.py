@@ -6,7 +6,7 @@ import numpy as np
 
 from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.resample import rescale, within
-from atlasseg.imaging.transforms import Affine, Deformation, lattice_over
+from atlasseg.imaging.transforms import Affine, Spline, lattice_over
 from atlasseg.imaging.volumes import Image
 from atlasseg.registration.deformable.folding import unfold
 from atlasseg.registration.deformable.lbfgs import minimise
@@ -23,13 +23,14 @@ _OVERLAP_MARGIN_MM = 20.0
 class Objective:
     """The penalty less the integral of LNCC, as a function of the nodes' offsets."""
 
-    def __init__(self, target: Image, atlas: Image, start: Deformation, level: SplineLevel) -> None:
+    def __init__(self, target: Image, atlas: Image, start: Spline, level: SplineLevel) -> None:
         width, depth, height = target.grid.shape
         grid = target.grid.cropped((slice(0, width), slice(0, depth), slice(0, height + RADIUS)))
         # Which voxels count is settled here, so that pushing the atlas out of view earns nothing.
         valid = within(atlas.grid, start.indices_on(grid, atlas.grid))
         valid[..., height:] = False
-        self._lncc = Lncc(np.pad(target.voxels, ((0, 0), (0, 0), (0, RADIUS))), valid)
+        padded = np.pad(target.voxels, ((0, 0), (0, 0), (0, RADIUS)))
+        self._lncc = Lncc(padded, valid, level.variance_floor)
         self._warp = SplineWarp(atlas.voxels, start.bases(grid))
         self._by_voxel = np.empty(grid.shape, np.float32)
         self._affine_nodes = start.affine.indices_on(start.lattice, atlas.grid)
@@ -50,12 +51,12 @@ class Objective:
 
 def register_deformable(
     target: Image, atlas: Image, affine: Affine, levels: Sequence[SplineLevel], scan_mm: Floats
-) -> Deformation:
+) -> Spline:
     """Refine an affine between two working images."""
     reach_mm = affine.inverse().map(atlas.grid.corners_mm)
     region = target.grid.cropped(target.grid.window_round(reach_mm, _OVERLAP_MARGIN_MM))
     lattices = [lattice_over(region, level.node_spacing.mm(scan_mm)) for level in levels]
-    deformation = Deformation(affine, lattices[0], np.zeros((3, *lattices[0].shape), np.float32))
+    deformation = Spline(affine, lattices[0], np.zeros((3, *lattices[0].shape), np.float32))
     for level, lattice in zip(levels, lattices, strict=True):
         voxel_mm = level.voxel.mm(scan_mm)
         images = rescale(target, region.coarsened(voxel_mm)), at_level(atlas, voxel_mm)
@@ -64,10 +65,10 @@ def register_deformable(
 
 
 def descend(
-    target: Image, atlas: Image, start: Deformation, level: SplineLevel, voxel_mm: Floats
-) -> Deformation:
+    target: Image, atlas: Image, start: Spline, level: SplineLevel, voxel_mm: Floats
+) -> Spline:
     """One level, on images and nodes that are already at its sizes."""
     objective = Objective(target, atlas, start, level)
     offsets_mm = minimise(objective, start.offsets_mm, level.steps, float(voxel_mm.max()))
-    found = Deformation(start.affine, start.lattice, offsets_mm)
+    found = Spline(start.affine, start.lattice, offsets_mm)
     return unfold(found) if level.unfold else found

@@ -14,7 +14,6 @@ from atlasseg.imaging.arrays import Bools, Floats, along_axes
 from atlasseg.runtime.jit import kernel
 
 RADIUS = 2
-VARIANCE_FLOOR = 0.003
 _SIDE = 2 * RADIUS + 1
 
 
@@ -25,7 +24,7 @@ class Lncc:
     they keep one row's box out of the next row.
     """
 
-    def __init__(self, target: Floats, valid: Bools) -> None:
+    def __init__(self, target: Floats, valid: Bools, variance_floor: float) -> None:
         if valid[..., -RADIUS:].any():
             raise ValueError(f"the last {RADIUS} voxels of each row must be invalid")
         box = [
@@ -36,7 +35,8 @@ class Lncc:
         share = weight / np.maximum(along_axes(weight, box), 1)
         mean = share * along_axes(weight * target, box)
         variance = share * along_axes(weight * target**2, box) - mean**2
-        sharpness = 1 / np.sqrt(variance + VARIANCE_FLOOR)
+        sharpness = 1 / np.sqrt(variance + variance_floor)
+        self._floor = np.float32(variance_floor)
         planes, self._row = len(target), target.shape[2]
         self._fixed = np.stack([target, share, mean, sharpness], axis=1).reshape(planes, 4, -1)
         size = self._fixed.shape[2]
@@ -47,14 +47,20 @@ class Lncc:
         """Return the similarity, and write its derivative by each voxel of `warped`."""
         flat = len(warped), -1
         return _stream(
-            self._fixed, warped.reshape(flat), self._row, self._rings, self._work,
+            self._fixed, warped.reshape(flat), self._row, self._floor, self._rings, self._work,
             gradient.reshape(flat),
         )  # fmt: skip
 
 
 @kernel
 def _stream(
-    fixed: Floats, warped: Floats, row: int, rings: Floats, work: Floats, gradient: Floats
+    fixed: Floats,
+    warped: Floats,
+    row: int,
+    floor: np.float32,
+    rings: Floats,
+    work: Floats,
+    gradient: Floats,
 ) -> float:
     count, size = warped.shape
     # Three planes to be filtered, with zeros on both sides, and three filtered ones.
@@ -70,7 +76,7 @@ def _stream(
         centre = x - RADIUS
         if 0 <= centre < count:
             _sum_ring(rings[0], work)
-            total += _coefficients(fixed[centre], p, q, r, a, b, c)
+            total += _coefficients(fixed[centre], floor, p, q, r, a, b, c)
         _push(work, 0 <= centre < count, row, rings[1], x % _SIDE)
         done = centre - RADIUS
         if done >= 0:
@@ -83,20 +89,27 @@ def _stream(
 def _products(fixed: Floats, warped: Floats, w: Floats, ww: Floats, rw: Floats) -> None:
     target, share = fixed[0], fixed[1]
     for i in range(warped.size):
-        value = warped[i] * np.float32(share[i] > 0)
+        value = warped[i] if share[i] > 0 else np.float32(0)
         w[i], ww[i], rw[i] = value, value * value, value * target[i]
 
 
 @kernel
 def _coefficients(
-    fixed: Floats, w: Floats, ww: Floats, rw: Floats, a: Floats, b: Floats, c: Floats
+    fixed: Floats,
+    floor: np.float32,
+    w: Floats,
+    ww: Floats,
+    rw: Floats,
+    a: Floats,
+    b: Floats,
+    c: Floats,
 ) -> float:
     """Sum ρ over a plane. A box adds R·a − W·b + c to the derivative at each of its voxels."""
     share, target_mean, sharpness = fixed[1], fixed[2], fixed[3]
     total = np.float32(0)
     for i in range(a.size):
         mean = w[i] * share[i]
-        variance = ww[i] * share[i] - mean * mean + np.float32(VARIANCE_FLOOR)
+        variance = ww[i] * share[i] - mean * mean + floor
         inverse = np.float32(1) / np.sqrt(variance)
         scale = sharpness[i] * inverse
         rho = (rw[i] * share[i] - mean * target_mean[i]) * scale
@@ -112,7 +125,8 @@ def _derivative(
 ) -> None:
     target, share = fixed[0], fixed[1]
     for i in range(warped.size):
-        gradient[i] = (target[i] * a[i] - warped[i] * b[i] + c[i]) * np.float32(share[i] > 0)
+        slope = target[i] * a[i] - warped[i] * b[i] + c[i]
+        gradient[i] = slope if share[i] > 0 else np.float32(0)
 
 
 @kernel

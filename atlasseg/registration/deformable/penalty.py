@@ -49,9 +49,15 @@ def _difference(values: Floats, axis: int, short_axis: int, short_by: int, out: 
     ahead = here[(ny * nz, nz, 1)[axis] :]
     for i in range(ahead.size):
         flat[i] = ahead[i] - here[i]
-    out[nx - (axis == 0) - short_by * (short_axis == 0) :] = 0
-    out[:, ny - (axis == 1) - short_by * (short_axis == 1) :] = 0
-    out[:, :, nz - (axis == 2) - short_by * (short_axis == 2) :] = 0
+    out[nx - _lost(0, axis, short_axis, short_by) :] = 0
+    out[:, ny - _lost(1, axis, short_axis, short_by) :] = 0
+    out[:, :, nz - _lost(2, axis, short_axis, short_by) :] = 0
+
+
+@kernel
+def _lost(along: int, axis: int, short_axis: int, short_by: int) -> int:
+    """How many of the last differences have no meaning, along one axis."""
+    return (1 if along == axis else 0) + (short_by if along == short_axis else 0)
 
 
 @kernel

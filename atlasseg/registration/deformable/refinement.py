@@ -3,7 +3,7 @@
 from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.contrast import soft_windowed
 from atlasseg.imaging.grid import Grid
-from atlasseg.imaging.transforms import Deformation, lattice_over
+from atlasseg.imaging.transforms import Spline, lattice_over
 from atlasseg.imaging.volumes import Image
 from atlasseg.registration.deformable.free_form import descend
 from atlasseg.registration.prepare import at_level
@@ -13,8 +13,8 @@ _ATLAS_MARGIN_MM = 15.0
 
 
 def refine(
-    target: Image, atlas: Image, start: Deformation, box: Grid, level: SplineLevel, scan_mm: Floats
-) -> Deformation:
+    target: Image, atlas: Image, start: Spline, box: Grid, level: SplineLevel, scan_mm: Floats
+) -> Spline:
     """The images are working images in HU. The result holds within `box` alone."""
     voxel_mm = level.voxel.mm(scan_mm)
     fixed = at_level(_soft(target, box.corners_mm, 0.0), voxel_mm)

@@ -114,9 +114,9 @@ def _interpolate(
         near, far = a + v * (b - a), c + v * (d - c)
         near_z, far_z = da + v * (db - da), dc + v * (dd - dc)
         values[i] = near + u * (far - near)
-        dx[i] = (far - near) * np.float32(x >= 0)
-        dy[i] = (b - a + u * (d - c - b + a)) * np.float32(y >= 0)
-        dz[i] = (near_z + u * (far_z - near_z)) * np.float32(z >= 0)
+        dx[i] = far - near if x >= 0 else zero
+        dy[i] = b - a + u * (d - c - b + a) if y >= 0 else zero
+        dz[i] = near_z + u * (far_z - near_z) if z >= 0 else zero
 
 
 @kernel

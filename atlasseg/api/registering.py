@@ -1,0 +1,74 @@
+"""Registers one CT to another, in the calling process."""
+
+import os
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from atlasseg.contouring.recipe import Recipe
+from atlasseg.formats.images.files import checked_voxels
+from atlasseg.formats.limits import check_contourable
+from atlasseg.formats.text.recipes import read_recipe
+from atlasseg.imaging.scans import WorkingScan
+from atlasseg.imaging.volumes import Image
+from atlasseg.imaging.warping.deformation import Deformation
+from atlasseg.registration.orientation import wrong_orientation
+from atlasseg.registration.prepare import prepare
+from atlasseg.registration.register import Registration
+from atlasseg.registration.register import register as register_scans
+from atlasseg.registration.settings import RegistrationSettings
+from atlasseg.runtime.errors import RegistrationError, check_type
+
+
+def register(
+    fixed: Image, moving: Image, recipe: str | os.PathLike[str] | Recipe = "default"
+) -> Deformation:
+    """Register two head-and-neck CTs in Hounsfield units, as an atlas is registered to a scan.
+
+    The result maps points of `fixed` to `moving`, so its `warp` brings `moving` and its contours
+    onto `fixed`. Only the body within 105 mm of the midline is matched; the shoulders just follow.
+    `recipe` is a built-in name, a file or a `Recipe`, whose `[registration]` table is used.
+
+    Raises `InputError` for an image that is no usable CT, and `RegistrationError` if the two match
+    under the recipe's `min_similarity` or one is the wrong way round.
+    """
+    if not isinstance(recipe, Recipe):
+        recipe = read_recipe(recipe)
+    settings = recipe.registration
+    # One thread adds up in one order, so the result is the same on any number of cores.
+    with threadpool_limits(1):
+        target = _prepared(fixed, "the fixed image", settings)
+        atlas = _prepared(moving, "the moving image", settings)
+        found = _matched(target, atlas, settings)
+    return Deformation.from_spline(found.deformation, fixed.grid, moving.grid)
+
+
+def _prepared(ct: Image, name: str, settings: RegistrationSettings) -> WorkingScan:
+    check_type(name, ct, Image)
+    checked_voxels(ct.voxels, name)
+    check_contourable(ct, float(ct.grid.spacing_mm.max()), name)
+    return prepare(ct, settings.detail_mm)
+
+
+def _matched(
+    fixed: WorkingScan, moving: WorkingScan, settings: RegistrationSettings
+) -> Registration:
+    try:
+        found = register_scans(fixed, moving, settings)
+    except (RegistrationError, np.linalg.LinAlgError) as error:
+        _check_orientation(fixed, moving, settings, 0.0)
+        raise RegistrationError(f"the registration failed: {error}") from error
+    _check_orientation(fixed, moving, settings, found.similarity)
+    if not found.similarity >= settings.min_similarity:
+        raise RegistrationError(
+            f"the two images match poorly (similarity {found.similarity:.2f}, under "
+            f"{settings.min_similarity:.2f}). Both must be CTs of the head and neck"
+        )
+    return found
+
+
+def _check_orientation(
+    fixed: WorkingScan, moving: WorkingScan, settings: RegistrationSettings, similarity: float
+) -> None:
+    if turned := wrong_orientation(fixed, moving, settings, similarity):
+        raise RegistrationError(f"one image is {turned} to the other. Correct its orientation")

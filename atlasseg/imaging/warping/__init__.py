@@ -1,0 +1,1 @@
+"""The deformation as users hold it: evaluated anywhere, inverted and composed."""
