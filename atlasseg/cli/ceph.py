@@ -72,7 +72,10 @@ def locate(
 
     compute = computing.compute()
     with shown_progress() as progress:
-        results = locate(images, model, out, pixel_mm, compute, progress, _print_tracing)
+        results = locate(images, model, out, pixel_mm, compute, progress)
+    for each in results:
+        if len(results) == 1 or each.status != "ok" or each.notices:
+            _print_tracing(each)
     if len(results) == 1:
         _print_measurements(results[0].measurements)
     if any(each.measurements and not each.pixel_mm for each in results):

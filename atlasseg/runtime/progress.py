@@ -1,5 +1,11 @@
 """How a workflow tells its caller what is going on."""
 
+import logging
+from collections.abc import Sequence
+
+MAX_NOTICES = 10
+_log = logging.getLogger(__name__)
+
 
 class Progress:
     """Says nothing. A caller who wants to know overrides these."""
@@ -15,3 +21,13 @@ class Progress:
 
 
 SILENT = Progress()
+
+
+def notice_first(progress: Progress, notices: Sequence[str]) -> None:
+    """Show the first few of a list that grows with the input, and log the rest."""
+    for text in notices[:MAX_NOTICES]:
+        progress.notice(text)
+    if rest := notices[MAX_NOTICES:]:
+        for text in rest:
+            _log.info("%s", text)
+        progress.notice(f"And {len(rest)} more, which are in the log")

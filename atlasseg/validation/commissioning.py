@@ -7,8 +7,10 @@ from atlasseg.contouring.atlases.library import Library
 from atlasseg.contouring.recipe import Recipe
 from atlasseg.contouring.verdicts.limits import Limits, fit
 from atlasseg.formats.cases import read_case
+from atlasseg.formats.dicom.choice import Choices
 from atlasseg.formats.images.files import read_mask
 from atlasseg.formats.sources import Source
+from atlasseg.formats.text.site import Site
 from atlasseg.formats.text.tables import write_csv
 from atlasseg.imaging.resample import union
 from atlasseg.metrics.differences import Differences
@@ -18,7 +20,6 @@ from atlasseg.validation.records import CONTENTS, SCORES, Record
 from atlasseg.validation.references import uncounted
 from atlasseg.validation.report import Material, pictures_of, validation_report, worst_of
 from atlasseg.validation.scores import CaseScores, Scored
-from atlasseg.workflows.options import Options
 from atlasseg.workflows.site_limits import LIMITS, REPORT
 
 _MIN_CASES = 10
@@ -30,13 +31,14 @@ def write_commissioning(
     wanted: Sequence[Organ],
     library: Library,
     sources: Sequence[Source],
-    options: Options,
+    site: Site,
+    choices: Choices,
 ) -> None:
     """Write the report, the table and the limits of all the results."""
     scores = [each for result in results for each in result.organs]
     rows, paths = [each.row() for each in scores], {source.name: source for source in sources}
     worst = [
-        (each, _pictures(each, paths[each.case], library, record, options))
+        (each, _pictures(each, paths[each.case], library, record, site, choices))
         for each in worst_of(scores, record.recipes[0].name)
     ]
     contents = record.contents({result.case for result in results})
@@ -63,14 +65,14 @@ def _material(library: Library, cases: Sequence[str], wanted: Sequence[Organ]) -
 
 
 def _pictures(
-    scored: Scored, source: Source, library: Library, record: Record, options: Options
+    scored: Scored, source: Source, library: Library, record: Record, site: Site, choices: Choices
 ) -> list[Picture]:
     """The scan is read again, since the workers keep only a coarse copy."""
-    organ, entry = options.site.dictionary[scored.organ], library.entries[source.name]
+    organ, entry = site.dictionary[scored.organ], library.entries[source.name]
     drawn = [organ.name] if organ.name in entry.measures else organ.parts
     names = {naming.name for naming in entry.namings if naming.organ in drawn}
     path = record.folder(scored.pipeline).path / scored.case / f"{organ.name}.nii.gz"
-    case = read_case(source, options.choices, names.__contains__, options.site, as_atlas=True)
+    case = read_case(source, choices, names.__contains__, site, as_atlas=True)
     reference = union([structure.mask for structure in case.structures if structure.mask])
     return pictures_of(case.ct, read_mask(path) if path.exists() else None, reference)
 

@@ -1,6 +1,5 @@
 """Leave-one-out validation: each patient of a library is contoured from all the others."""
 
-from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,9 +21,12 @@ from atlasseg.imaging.cases import joint_digest
 from atlasseg.imaging.resample import with_unions
 from atlasseg.imaging.scans import WorkingScan
 from atlasseg.imaging.volumes import Mask
+from atlasseg.runtime.cluster.look_ahead import finish_in_order
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output.folder import output_folder
-from atlasseg.runtime.progress import SILENT, Progress
+from atlasseg.runtime.output.records import write_record
+from atlasseg.runtime.paths import AnyPath
+from atlasseg.runtime.progress import SILENT, Progress, notice_first
 from atlasseg.runtime.scheduling import Pending
 from atlasseg.runtime.version import software
 from atlasseg.validation.commissioning import write_commissioning
@@ -39,8 +41,8 @@ _CURVE_CASES = 20
 
 
 def validate(
-    library_path: Path,
-    out: Path,
+    library_path: AnyPath,
+    out: AnyPath,
     recipes: Sequence[Recipe] = (),
     targets: Sequence[str] = (),
     options: Options | None = None,
@@ -51,20 +53,21 @@ def validate(
     With no `recipes`, that of `options`. With no `targets`, every atlas. An earlier record in
     `out` that this run would change is first put aside whole.
     """
-    options = options or Options()
+    library_path, out, options = Path(library_path), Path(out), options or Options()
+    site, choices = options.site, options.choices
     recipes = list(dict.fromkeys(recipes or [options.recipe]))
     if len({recipe.name.casefold() for recipe in recipes}) < len(recipes):
         raise InputError("two different recipes have one name. Rename one of the files")
     sources = find_cases([library_path], progress)
     if unknown := set(targets) - {source.name for source in sources}:
         raise InputError(f"--target {min(unknown)!r} is not a case of {library_path}")
-    check_choices(options.choices, sources)
+    check_choices(choices, sources)
     with output_folder(out, [library_path], "validate") as output:
         output.check_files(OUTPUTS)
-        asked, setting = options.asked_organs(), (options.site, options.choices, options.compute)
-        with open_session(sources, recipes, *setting, progress) as session:
+        asked = options.asked_organs()
+        with open_session(sources, recipes, site, choices, options.compute, progress) as session:
             library = session.library
-            plan = plan_organs(asked, options.site.dictionary, library.organs)
+            plan = plan_organs(asked, site.dictionary, library.organs)
             _check_patients(library, targets, progress)
             names = [name for name in library.atlases if name in targets or not targets]
             others = [name for name in library.atlases if name not in names]
@@ -78,7 +81,7 @@ def validate(
         results += earlier
         if not any(result.organs for result in results):
             raise InputError("no target has a contour of the organs asked for")
-        write_commissioning(record, results, plan.wanted, library, sources, options)
+        write_commissioning(record, results, plan.wanted, library, sources, site, choices)
     return results
 
 
@@ -86,9 +89,8 @@ def _check_patients(library: Library, targets: Sequence[str], progress: Progress
     if unusable := [name for name in targets if name not in library.atlases]:
         raise InputError(f"--target {unusable[0]}: {library.entries[unusable[0]].fault}")
     if len(library.patients) > 1:
-        for group in library.patients:
-            if len(group) > 1:
-                progress.notice(f"Left out together, as one patient: {', '.join(group)}")
+        groups = (", ".join(group) for group in library.patients if len(group) > 1)
+        notice_first(progress, [f"Left out together, as one patient: {each}" for each in groups])
         return
     ids = {library.entries[name].patient_id for name in library.atlases} - {""}
     if len(library.atlases) > 1 and len(ids) == 1:
@@ -119,13 +121,9 @@ class _Validation:
     def run(self, names: Sequence[str]) -> Iterator[CaseScores]:
         self.progress.start(_STAGE, len(names))
         on_curve = set(names[:: -(-len(names) // _CURVE_CASES)])
-        queue: deque[_Running] = deque()
-        for rank, name in enumerate(names):
-            queue.append(self._start(name, rank, name in on_curve))
-            while len(queue) > self.session.cases_ahead:
-                yield from self._finish(queue.popleft())
-        while queue:
-            yield from self._finish(queue.popleft())
+        started = (self._start(name, rank, name in on_curve) for rank, name in enumerate(names))
+        for results in finish_in_order(started, self._finish, lambda: self.session.cases_ahead):
+            yield from results
 
     def _start(self, case: str, rank: int, on_curve: bool) -> _Running:
         library, recipes = self.session.library, self.record.recipes
@@ -180,7 +178,7 @@ class _Validation:
             by_size=by_size,
         )
         with self.record.folder(recipe.name).folder(case) as folder:
-            (folder / CASE_SCORES).write_text(result.model_dump_json(), encoding="utf-8")
+            write_record(folder / CASE_SCORES, result)
             for each in organs:
                 if each.mask:
                     write_nifti(each.mask, folder / f"{each.organ.name}.nii.gz")

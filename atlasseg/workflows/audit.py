@@ -15,6 +15,7 @@ from atlasseg.reports.pages import render
 from atlasseg.runtime.cluster.tasks import start_cluster
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output.folder import output_folder
+from atlasseg.runtime.paths import AnyPath
 from atlasseg.runtime.progress import SILENT, Progress
 from atlasseg.workflows.batch.atlases import load_library
 from atlasseg.workflows.options import Options
@@ -31,6 +32,7 @@ class Audit:
     codes: Mapping[str, str]
 
     def by_kind(self) -> dict[str, list[Flaw]]:
+        """The findings under each kind, in their order."""
         kinds: dict[str, list[Flaw]] = {}
         for each in self.findings:
             kinds.setdefault(each.kind, []).append(each)
@@ -38,9 +40,10 @@ class Audit:
 
 
 def audit(
-    library_path: Path, out: Path, options: Options | None = None, progress: Progress = SILENT
+    library_path: AnyPath, out: AnyPath, options: Options | None = None, progress: Progress = SILENT
 ) -> Audit:
     """Write findings.csv, atlases.csv and report.html."""
+    library_path, out = Path(library_path), Path(out)
     options, sources = options or Options(), find_cases([library_path], progress)
     asked = {organ.name for organ in options.asked_organs()}
     check_choices(options.choices, sources)

@@ -23,6 +23,7 @@ from atlasseg.imaging.resample import with_unions
 from atlasseg.imaging.scans import WorkingScan
 from atlasseg.metrics.differences import Differences
 from atlasseg.runtime.errors import InputError
+from atlasseg.runtime.paths import AnyPath, AnyPaths, as_paths
 from atlasseg.runtime.progress import SILENT, Progress
 from atlasseg.workflows.batch.jobs import Job, Judged
 from atlasseg.workflows.batch.run import OnResult, run_batch
@@ -31,17 +32,17 @@ from atlasseg.workflows.site_limits import read_site_limits
 
 
 def check(
-    cases: Sequence[Path],
-    atlases: Path | Sequence[Path],
-    out: Path,
+    cases: AnyPaths,
+    atlases: AnyPaths,
+    out: AnyPath,
     options: Options | None = None,
-    limits: Path | None = None,
+    limits: AnyPath | None = None,
     progress: Progress = SILENT,
     on_result: OnResult = None,
 ) -> list[CaseResult]:
     """As `segment`, but each status is of the case's own contour. `limits` is from `validate`."""
     options = options or Options()
-    own = read_site_limits(limits, options.recipe, progress) if limits else {}
+    own = read_site_limits(Path(limits), options.recipe, progress) if limits else {}
     if limits:
         organs = ", ".join(own) or "no organ, since none had enough cases"
         progress.notice(f"The site's limits hold for {organs}; the built-in ones for the rest")
@@ -49,7 +50,9 @@ def check(
         progress.notice(
             "They have none on shifts up or down, or on overruns; the built-in ones hold"
         )
-    return run_batch(_Check(options, own), cases, atlases, out, progress, on_result)
+    job = _Check(options.recipe, options.site, options.choices, own)
+    paths = as_paths(cases), as_paths(atlases), Path(out)
+    return run_batch(job, *paths, options.asked_organs(), options.compute, progress, on_result)
 
 
 @dataclass(frozen=True)
@@ -64,14 +67,14 @@ class _Check(Job):
         return case
 
     def _organ_named(self, name: str) -> Organ | None:
-        return organ_named(name, self.options.site.dictionary)
+        return organ_named(name, self.site.dictionary)
 
     def is_same_case(self, earlier: Origin, later: Origin) -> bool:
         """Two observers' contours on one scan are two cases."""
         return super().is_same_case(earlier, later) and earlier.source == later.source
 
     def digest(self, case: Case) -> object:
-        namings = name_structures(case.structures, self.options.site.dictionary)
+        namings = name_structures(case.structures, self.site.dictionary)
         masks = [volume_digest(each.mask) for each in case.structures if each.mask]
         return super().digest(case), self.limits, namings, masks
 
@@ -79,7 +82,7 @@ class _Check(Job):
         if outcome.error:
             return Judged((), (), outcome.error)
         # Sides are tested later, as a finding: here a swapped contour must not drop out.
-        namings = name_structures(case.structures, self.options.site.dictionary)
+        namings = name_structures(case.structures, self.site.dictionary)
         masks = {o: mask.reoriented() for o, mask in organ_masks(namings, case.structures).items()}
         masks = with_unions(masks, {each.organ.name: each.organ.parts for each in outcome.organs})
         organs, automatic = [], []

@@ -1,9 +1,9 @@
 """Contours one case or a batch."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from atlasseg.contouring.results import CaseResult
+from atlasseg.runtime.paths import AnyPath, AnyPaths, as_paths
 from atlasseg.runtime.progress import SILENT, Progress
 from atlasseg.workflows.batch.jobs import Job
 from atlasseg.workflows.batch.run import OnResult, run_batch
@@ -11,9 +11,9 @@ from atlasseg.workflows.options import Options
 
 
 def segment(
-    cases: Sequence[Path],
-    atlases: Path | Sequence[Path],
-    out: Path,
+    cases: AnyPaths,
+    atlases: AnyPaths,
+    out: AnyPath,
     options: Options | None = None,
     progress: Progress = SILENT,
     on_result: OnResult = None,
@@ -23,4 +23,7 @@ def segment(
     Several libraries are used as one. In a batch, a case that cannot be used gets a result with
     an `error`. A lone one raises `InputError`, as does an unusable library or option.
     """
-    return run_batch(Job(options or Options()), cases, atlases, out, progress, on_result)
+    options = options or Options()
+    job = Job(options.recipe, options.site, options.choices)
+    paths = as_paths(cases), as_paths(atlases), Path(out)
+    return run_batch(job, *paths, options.asked_organs(), options.compute, progress, on_result)

@@ -12,6 +12,7 @@ from atlasseg.contouring.recipe import Recipe
 from atlasseg.contouring.verdicts.limits import Limits
 from atlasseg.metrics.differences import Differences
 from atlasseg.runtime.errors import InputError, reading
+from atlasseg.runtime.output.records import require_record
 from atlasseg.runtime.progress import Progress
 
 LIMITS, REPORT = "limits.json", "report.html"
@@ -22,8 +23,7 @@ _REPORTED_RECIPE = re.compile(r'<h3>([^<]*)</h3>\s*<p class="settings">([^<]*)</
 def read_site_limits(folder: Path, recipe: Recipe, progress: Progress) -> dict[str, Differences]:
     """By organ. A recipe is known by its settings, whatever its name."""
     path = folder / LIMITS
-    with reading(path, _REMEDY):
-        limits = Limits.model_validate_json(path.read_text(encoding="utf-8-sig"))
+    limits = require_record(path, Limits, _REMEDY)
     stated = limits.recipes or _reported_recipes(folder / REPORT)
     changes = {name: _changes(stated[name], recipe) for name in limits.pipelines if name in stated}
     if same := [name for name, changed in changes.items() if not changed]:

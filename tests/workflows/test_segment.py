@@ -116,8 +116,10 @@ def test_a_mixed_and_faulty_library(library, patient, tmp_path):
     assert result["organs"]["Eye_L"]["reasons"] == ["rests on only 2 atlases"]
     assert result["organs"]["Parotid_L"]["atlas_count"] == 3
     assert all(dice(mask_of(folder, o), target.masks[o]) > 0.8 for o in result["organs"])
-    for words in "Eye_L from", "'Lt. Eye'", "'CORD+MARGIN'", "'L Parotid' is left out", "upturned":
-        assert words in done.text
+    assert "'L Parotid' is left out" in done.stderr
+    log = (tmp_path / "out" / "atlasseg.log").read_text(encoding="utf-8")
+    for words in "Eye_L from", "'Lt. Eye'", "'CORD+MARGIN'":
+        assert (words in log, words in done.text) == (True, False)
 
 
 def test_a_short_scan_and_a_sites_names_and_unions(library, tmp_path):

@@ -1,9 +1,11 @@
 """Reads a library's files into atlases, each once, and says what became of them."""
 
+import logging
 from collections import Counter, deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from atlasseg.contouring.atlases.atlas import Atlas, AtlasEntry, Patient, is_lent, make_atlas
@@ -14,13 +16,15 @@ from atlasseg.formats.dicom.files import walk
 from atlasseg.formats.sources import Source
 from atlasseg.formats.text.site import Site
 from atlasseg.imaging.cases import joint_digest
+from atlasseg.runtime.cluster.stages import wait_for
 from atlasseg.runtime.errors import InputError
-from atlasseg.runtime.progress import Progress
+from atlasseg.runtime.progress import MAX_NOTICES, Progress, notice_first
 from atlasseg.runtime.scheduling import Pending, Runner
 
 _STAGE = "Reading atlases"
 _UNREADABLE = "it cannot be read; `atlasseg audit` gives the cause"
 _MAX_NAMES_SHOWN = 40
+_log = logging.getLogger(__name__)
 
 
 def load_library(
@@ -42,8 +46,7 @@ def load_library(
         while waiting and waiting[0].is_done:
             waiting.popleft()
             progress.advance(_STAGE)
-    for _ in runner.as_done(waiting):
-        progress.advance(_STAGE)
+    wait_for(runner, waiting, progress, _STAGE)
     entries = {name: entry.result() for name, entry in pending.items()}
     usable = {name: atlas for name, atlas in atlases.items() if not entries[name].fault}
     return Library(entries, usable, runner)
@@ -86,35 +89,48 @@ def check_each_lends(paths: Sequence[Path], sources: Sequence[Source], library: 
 
 
 def announce(library: Library, progress: Progress) -> None:
-    """Say what became of every structure, and refuse a library with nothing to give."""
+    """Log what became of each structure, and show what looked wrong. Refuse an empty library."""
     entries = list(library.entries.values())
     if len(entries) == 1 and entries[0].fault and not entries[0].namings:
         raise InputError(f"the library has no usable atlas: {entries[0].fault}")
-    for line in _account(entries):
-        progress.notice(line)
-    for flaw in library.flaws():
-        if flaw.left_out:
-            progress.notice(f"Atlas {flaw.atlas}: its {flaw.organ} is left out: {flaw.detail}")
+    lost = [f"Atlas {entry.name} is left out: {entry.fault}" for entry in entries if entry.fault]
     if not library.atlases:
+        # A refused run keeps no log, so the likely causes must be shown.
+        for line in (*_names_found(entries, _MAX_NAMES_SHOWN), *lost[:MAX_NOTICES]):
+            progress.notice(line)
+        for line in islice(_doubts(library), MAX_NOTICES):
+            progress.notice(line)
         raise InputError("the library has no usable atlas: each needs a CT and an organ's contour")
+    for line in _names_found(entries):
+        _log.info("%s", line)
+    # Two lists, so that many doubts cannot hide a lost atlas, nor the other way round.
+    notice_first(progress, lost)
+    notice_first(progress, list(_doubts(library)))
 
 
-def _account(entries: Collection[AtlasEntry]) -> Iterator[str]:
-    """Which structure became which organ, which were left out, and all that looked wrong."""
+def _names_found(entries: Collection[AtlasEntry], most: int | None = None) -> Iterator[str]:
+    """Which structure became which organ, and which are no organs."""
     namings = [naming for entry in entries for naming in entry.namings]
     for organ in sorted({naming.organ for naming in namings if naming.organ}):
-        yield f"{organ} from {_counted([n.name for n in namings if n.organ == organ])}"
+        yield f"{organ} from {_counted([n.name for n in namings if n.organ == organ], most)}"
     if others := [naming.name for naming in namings if not (naming.organ or naming.doubtful)]:
-        yield f"Left out, as not organs: {_counted(others)}"
-    for entry in entries:
-        doubts = (str(naming) for naming in entry.namings if naming.doubtful)
-        yield from (f"Atlas {entry.name}: {note}" for note in (*doubts, *entry.notices))
-        if entry.fault:
-            yield f"Atlas {entry.name} is left out: {entry.fault}"
+        yield f"Left out, as not organs: {_counted(others, most)}"
 
 
-def _counted(names: Sequence[str]) -> str:
-    counts = Counter(names).most_common()
-    shown = ", ".join(f"{name!r} ({count})" for name, count in counts[:_MAX_NAMES_SHOWN])
-    hidden = len(counts) - _MAX_NAMES_SHOWN
-    return f"{shown}, and {hidden} more, which `atlasseg audit` lists" if hidden > 0 else shown
+def _counted(names: Sequence[str], most: int | None) -> str:
+    counts = Counter(names)
+    shown = [f"{name!r} ({count})" for name, count in counts.most_common(most)]
+    if hidden := len(counts) - len(shown):
+        shown.append(f"and {hidden} more, which `atlasseg audit` lists")
+    return ", ".join(shown)
+
+
+def _doubts(library: Library) -> Iterator[str]:
+    """The gravest first: contours that are plainly wrong, then doubtful names, then notes."""
+    for flaw in library.flaws():
+        if flaw.left_out:
+            yield f"Atlas {flaw.atlas}: its {flaw.organ} is left out: {flaw.detail}"
+    for name, entry in library.entries.items():
+        yield from (f"Atlas {name}: {naming}" for naming in entry.namings if naming.doubtful)
+    for name, entry in library.entries.items():
+        yield from (f"Atlas {name}: {notice}" for notice in entry.notices)

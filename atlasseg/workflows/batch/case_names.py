@@ -7,8 +7,21 @@ from atlasseg.formats.result_files import read_origin
 from atlasseg.formats.sources import Source
 from atlasseg.imaging.cases import joint_digest
 from atlasseg.runtime.output.folder import OutputFolder
+from atlasseg.runtime.paths import real_path
+from atlasseg.runtime.text import as_text
 
 _DIGITS = 8
+
+
+def place_of(source: Source) -> str:
+    """The path by which a result knows its case again."""
+    return as_text(real_path(source.path))
+
+
+def unread_name(output: OutputFolder, source: Source) -> str:
+    """What a case whose scan is unknown is called in the summary."""
+    origin = Origin(source=place_of(source))
+    return folder_name(output, source, origin, (), lambda a, b: a.source == b.source)
 
 
 def folder_name(

@@ -4,13 +4,15 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from atlasseg.contouring.outcome import Outcome
+from atlasseg.contouring.recipe import Recipe
 from atlasseg.contouring.results import Command, Origin
 from atlasseg.contouring.verdicts.judge import Contoured
 from atlasseg.formats.cases import Case, read_case
+from atlasseg.formats.dicom.choice import Choices
 from atlasseg.formats.mask_files import Wanted
 from atlasseg.formats.sources import Source
+from atlasseg.formats.text.site import Site
 from atlasseg.imaging.scans import WorkingScan
-from atlasseg.workflows.options import Options
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +30,13 @@ class Job:
     """Contours each case, and never opens the contours that it has."""
 
     command: ClassVar[Command] = "segment"
-    options: Options
+    recipe: Recipe
+    site: Site
+    choices: Choices
 
     def read(self, source: Source, wanted: Wanted | None = None) -> Case:
-        case = read_case(source, self.options.choices, wanted, self.options.site)
+        """The case, with its `wanted` structures. Raises `InputError` if it cannot be contoured."""
+        case = read_case(source, self.choices, wanted, self.site)
         case.check_contourable()
         return case
 
@@ -41,7 +46,7 @@ class Job:
 
     def digest(self, case: Case) -> object:
         """All that decides the output, other than the scan, the library and the organs."""
-        return self.command, self.options.recipe.model_dump_json(), self.options.site.holes
+        return self.command, self.recipe.model_dump_json(), self.site.holes
 
     def judged(self, case: Case, target: WorkingScan, outcome: Outcome) -> Judged:
         """What is reported and exported of the outcome."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import RootModel
 
 from atlasseg.contouring.results import CaseResult, Identity, OrganResult
 from atlasseg.formats.cases import Case, write_masks
@@ -14,12 +14,13 @@ from atlasseg.formats.text.tables import write_csv
 from atlasseg.imaging.planes.drawing import Holes
 from atlasseg.reports.case_report import batch_index, case_report
 from atlasseg.runtime.output.folder import OutputFolder
+from atlasseg.runtime.output.records import read_record, write_record
 from atlasseg.workflows.batch.jobs import Judged
 from atlasseg.workflows.batch.labelling import as_drawn
 
 BATCH_FILES = SUMMARY, INDEX = "summary.csv", "index.html"
 _FAILURES = ".atlasseg-failures.json"
-_RESULTS = TypeAdapter(list[CaseResult])
+_Failures = RootModel[list[CaseResult]]
 _COLUMNS = (
     "case", "organ", "status", "volume_cc", "atlas_count", "reasons", "slices_z_mm", "patient_id",
     "study_date", "series_uid", "pipeline", "dice_with_automatic",
@@ -27,6 +28,7 @@ _COLUMNS = (
 
 
 def identity_of(case: Case) -> Identity:
+    """Whose scan a case is, as far as its files say."""
     if case.series is None:
         return Identity()
     file = case.series.file
@@ -91,21 +93,19 @@ def write_summary(output: OutputFolder, results: Sequence[CaseResult]) -> None:
     with output.files() as staging:
         write_csv(staging / SUMMARY, _COLUMNS, (row for each in ordered for row in _rows(each)))
         (staging / INDEX).write_text(batch_index(ordered), encoding="utf-8")
-        (staging / _FAILURES).write_bytes(_RESULTS.dump_json(failures))
+        write_record(staging / _FAILURES, _Failures(failures))
 
 
 def _earlier_failures(output: OutputFolder) -> list[CaseResult]:
     """Cases that could not even be read have no folder to keep their result in."""
-    try:
-        return _RESULTS.validate_json((output.path / _FAILURES).read_bytes())
-    except (OSError, ValidationError):
-        return []
+    stored = read_record(output.path / _FAILURES, _Failures)
+    return stored.root if stored else []
 
 
 def _rows(result: CaseResult) -> list[dict[str, object]]:
     common = result.model_dump(include={"case", *Identity.model_fields})
     common["pipeline"] = result.recipe.get("name", "")
-    whole_case = [common | {"status": "failed", "reasons": result.error}] * result.failed
+    whole_case = [common | {"status": "failed", "reasons": result.error}] if result.failed else []
     return whole_case + [
         common
         | organ.model_dump(include={"status", "volume_cc", "atlas_count", "dice_with_automatic"})

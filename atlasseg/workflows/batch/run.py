@@ -2,28 +2,33 @@
 
 import logging
 import time
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from atlasseg.anatomy.organs import Organ
+from atlasseg.contouring.atlases.library import Library
 from atlasseg.contouring.plan import OrganPlan, plan_organs
 from atlasseg.contouring.recipe import Recipe
 from atlasseg.contouring.results import CaseResult, Origin
 from atlasseg.contouring.session import Session, Underway
+from atlasseg.contouring.verdicts.wording import AtlasCode
 from atlasseg.formats.cases import Case
 from atlasseg.formats.layout.parts import check_choices
 from atlasseg.formats.sources import Source, find_cases
 from atlasseg.imaging.cases import Fingerprint, joint_digest, volume_digest
 from atlasseg.imaging.grid import Grid
+from atlasseg.runtime.cluster.look_ahead import finish_in_order
+from atlasseg.runtime.cluster.stages import wait_for
+from atlasseg.runtime.cluster.tasks import Compute
 from atlasseg.runtime.errors import AtlassegError, InputError, explained
 from atlasseg.runtime.output.folder import OutputFolder, output_folder
 from atlasseg.runtime.paths import real_path
-from atlasseg.runtime.progress import Progress
+from atlasseg.runtime.progress import Progress, notice_first
 from atlasseg.runtime.text import as_text
 from atlasseg.runtime.version import software
 from atlasseg.workflows.batch.atlases import check_each_lends
-from atlasseg.workflows.batch.case_names import folder_name
+from atlasseg.workflows.batch.case_names import folder_name, place_of, unread_name
 from atlasseg.workflows.batch.jobs import Job
 from atlasseg.workflows.batch.labelling import provenance
 from atlasseg.workflows.batch.publish import (
@@ -44,8 +49,10 @@ OnResult = Callable[[CaseResult], object] | None
 def run_batch(
     job: Job,
     cases: Sequence[Path],
-    atlases: Path | Sequence[Path],
+    libraries: Sequence[Path],
     out: Path,
+    organs: Sequence[Organ],
+    compute: Compute,
     progress: Progress,
     on_result: OnResult,
 ) -> list[CaseResult]:
@@ -53,10 +60,8 @@ def run_batch(
 
     A lone one raises `InputError`, as does an unusable library or option.
     """
-    options, libraries = job.options, [atlases] if isinstance(atlases, Path) else list(atlases)
     sources, atlas_sources = find_cases(cases, progress), find_cases(libraries, progress)
-    asked = options.asked_organs()
-    check_choices(options.choices, [*sources, *atlas_sources])
+    check_choices(job.choices, [*sources, *atlas_sources])
     results: list[CaseResult] = []
     next_summary = 0.0
     with output_folder(out, [*cases, *libraries], job.command) as output:
@@ -64,9 +69,10 @@ def run_batch(
         _check_apart(sources, [*cases, *libraries], out)
         # A lone case is read first, so that a bad one is refused at once.
         lone = job.read(sources[0]) if len(sources) == 1 else None
-        setting = options.site, options.choices, options.compute
-        with open_session(atlas_sources, [options.recipe], *setting, progress) as session:
-            plan = plan_organs(asked, options.site.dictionary, session.library.organs)
+        with open_session(
+            atlas_sources, [job.recipe], job.site, job.choices, compute, progress
+        ) as session:
+            plan = plan_organs(organs, job.site.dictionary, session.library.organs)
             check_each_lends(libraries, atlas_sources, session.library)
             try:
                 for result in _Batch(job, sources, session, plan, output, progress).run(lone):
@@ -77,9 +83,23 @@ def run_batch(
                     if on_result:
                         on_result(result)
             finally:
+                notice_first(progress, _dropped_atlases(results, session.library))
                 if results:
                     write_summary(output, results)
     return results
+
+
+def _dropped_atlases(results: Sequence[CaseResult], library: Library) -> list[str]:
+    """A result has the atlases' codes alone, but whoever runs this may know their names."""
+    faults: list[str] = []
+    same_scans: list[str] = []
+    for result in results:
+        dropped = {} if result.failed else result.dropped_atlases()
+        for name in library.atlases:
+            if (code := library.codes[name]) in dropped:
+                lines = same_scans if result.atlases[code].code == AtlasCode.SAME_SCAN else faults
+                lines.append(f"{result.case}: atlas {name} ({code}) was left out: {dropped[code]}")
+    return faults + same_scans
 
 
 def _try_summary(output: OutputFolder, results: Sequence[CaseResult], progress: Progress) -> None:
@@ -113,27 +133,29 @@ class _Batch:
     plan: OrganPlan
     output: OutputFolder
     progress: Progress
+    reused: list[str] = field(default_factory=list)
 
     def run(self, lone: Case | None) -> Iterator[CaseResult]:
         self.progress.start(_CASES, len(self.sources))
         self.progress.start(_ATLASES, len(self.sources) * len(self.session.library.atlases))
-        queue: deque[_Running | CaseResult] = deque()
-        for rank, source in enumerate(self.sources):
-            try:
-                queue.append(self._start(lone or self.job.read(source), rank))
-            except Exception as error:
-                if lone:
-                    raise
-                queue.append(self._failure(self._unread_name(source), source, error))
-            while len(queue) > self.session.cases_ahead:
-                yield self._finish(queue.popleft())
-        while queue:
-            yield self._finish(queue.popleft())
+        started = (self._try_start(source, lone, n) for n, source in enumerate(self.sources))
+        yield from finish_in_order(started, self._finish, lambda: self.session.cases_ahead)
+        if self.reused:
+            done = f"{len(self.reused)} cases" if len(self.reused) > 1 else self.reused[0]
+            self.progress.notice(f"{done}: already done with these inputs")
+
+    def _try_start(self, source: Source, lone: Case | None, rank: int) -> _Running | CaseResult:
+        if lone:
+            return self._start(lone, rank)
+        try:
+            return self._start(self.job.read(source), rank)
+        except Exception as error:
+            return self._failure(unread_name(self.output, source), source, error)
 
     def _start(self, case: Case, rank: int) -> _Running | CaseResult:
-        recipe, scan = self.job.options.recipe, Fingerprint.of(case.ct)
+        recipe, scan = self.job.recipe, Fingerprint.of(case.ct)
         origin = Origin(
-            source=_place(case.source), scan_digest=scan.digest, **identity_of(case).model_dump()
+            source=place_of(case.source), scan_digest=scan.digest, **identity_of(case).model_dump()
         )
         result = CaseResult(
             command=self.job.command,
@@ -158,11 +180,6 @@ class _Batch:
             self.progress.notice(f"{source.name} is another case's output, so this is {name}")
         return name
 
-    def _unread_name(self, source: Source) -> str:
-        """What a case whose scan is unknown is called in the summary."""
-        origin = Origin(source=_place(source))
-        return folder_name(self.output, source, origin, (), lambda a, b: a.source == b.source)
-
     def _inputs_digest(self, case: Case) -> str:
         planes = case.series.planes if case.series else ()
         return joint_digest(
@@ -179,7 +196,7 @@ class _Batch:
         """An earlier run's result for these very inputs. Without one, the folder must be free."""
         name, stored = fresh.case, stored_result(self.output, fresh.case)
         if stored and stored.inputs_digest == fresh.inputs_digest:
-            self.progress.notice(f"{name}: already done with these inputs")
+            self.reused.append(name)
             for path in self.output.edited_files(name):
                 self.progress.notice(f"{path}: has been changed since, and is left as it is")
             return stored
@@ -189,9 +206,9 @@ class _Batch:
     def _finish(self, item: _Running | CaseResult) -> CaseResult:
         skipped = len(self.session.library.atlases)
         if isinstance(item, _Running):
-            for _ in self.session.runner.as_done(item.underway.graph.registrations.values()):
-                self.progress.advance(_ATLASES)
-                skipped -= 1
+            registrations = item.underway.graph.registrations.values()
+            wait_for(self.session.runner, registrations, self.progress, _ATLASES)
+            skipped -= len(registrations)
             name, source = item.result.case, item.case.source
             try:
                 item = self._publish(item)
@@ -203,7 +220,7 @@ class _Batch:
         return item
 
     def _publish(self, running: _Running) -> CaseResult:
-        outcome, options = running.underway.outcome(), self.job.options
+        outcome, holes = running.underway.outcome(), self.job.site.holes
         judged = self.job.judged(running.case, running.underway.scan, outcome)
         mishaps = [notice for each in outcome.organs for notice in each.notices]
         found = {
@@ -213,22 +230,12 @@ class _Batch:
             "notices": (*running.result.notices, *judged.notices, *mishaps),
         }
         result = running.result.model_copy(update=found)
-        made = provenance(options.recipe.name, self.session.library.digest)
+        made = provenance(self.job.recipe.name, self.session.library.digest)
         with self.output.folder(result.case) as folder:
-            result = write_case(folder, running.case, judged, result, made, options.site.holes)
-        self._tell(result)
-        return result
-
-    def _tell(self, result: CaseResult) -> None:
-        """The result has the atlases' codes alone, but whoever runs this may know their names."""
-        library, dropped = self.session.library, result.dropped_atlases()
+            result = write_case(folder, running.case, judged, result, made, holes)
         for notice in result.notices:
             _log.info("%s: %s", result.case, notice)
-        for name in library.atlases:
-            if not result.failed and (code := library.codes[name]) in dropped:
-                self.progress.notice(
-                    f"{result.case}: atlas {name} ({code}) was left out: {dropped[code]}"
-                )
+        return result
 
     def _failure(self, name: str, source: Source, error: Exception) -> CaseResult:
         """Whatever went wrong with one case, the night's other cases go on."""
@@ -236,11 +243,9 @@ class _Batch:
         reason = explained(error)
         if self.output.is_taken(name):
             reason += f" ({as_text(self.output.path / name)} still holds an earlier run's output)"
-        return CaseResult(command=self.job.command, case=name, source=_place(source), error=reason)
-
-
-def _place(source: Source) -> str:
-    return as_text(real_path(source.path))
+        return CaseResult(
+            command=self.job.command, case=name, source=place_of(source), error=reason
+        )
 
 
 def _on_the_voxels(recipe: Recipe, scan: Grid) -> list[str]:
