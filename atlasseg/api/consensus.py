@@ -3,13 +3,13 @@
 import math
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from numbers import Integral
 from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from atlasseg.api.checks import check_kind
 from atlasseg.formats.images.files import checked_voxels
 from atlasseg.fusion.fuse import fuse
 from atlasseg.fusion.labels import PropagatedLabels, shares_of
@@ -19,7 +19,7 @@ from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.local_statistics import local_moments
 from atlasseg.imaging.resample import resample_mask, warp
 from atlasseg.imaging.volumes import Image, Mask
-from atlasseg.runtime.errors import InputError, check_type
+from atlasseg.runtime.errors import InputError
 
 _V = TypeVar("_V", Image, Mask)
 # As in Hoang Duc et al. (2015).
@@ -62,7 +62,7 @@ def steps(
     them, rounded up, and at most 7. A mask abstains beyond its image's grid.
     """
     masks, images = _listed("masks", masks, Mask), _listed("images", images, Image)
-    check_type("target", target, Image)
+    check_kind(target, Image, "target")
     if len(images) != len(masks):
         raise InputError(f"each mask needs its image, got {len(masks)} and {len(images)}")
     settings = _steps_settings(top, sigma_mm, len(masks))
@@ -78,11 +78,11 @@ def steps(
 
 def _listed(name: str, values: Iterable[_V], kind: type[_V]) -> list[_V]:
     if not isinstance(values, Iterable):
-        raise InputError(f"{name} must be a list, got one {type(values).__name__}")
+        raise TypeError(f"{name} must be a list, got one {type(values).__name__}")
     if not (listed := list(values)):
         raise InputError(f"{name} is empty; a consensus needs at least one")
     for n, value in enumerate(listed):
-        check_type(f"{name}[{n}]", value, kind)
+        check_kind(value, kind, f"{name}[{n}]")
     return listed
 
 
@@ -132,7 +132,7 @@ def _ranked_labels(
     masks: Sequence[Mask], images: Sequence[Image], target: Image, sigma_mm: float
 ) -> PropagatedLabels:
     # Local variances of raw values need double precision.
-    target = replace(target, voxels=checked_voxels(target.voxels, "target").astype(np.float64))
+    target = Image(target.grid, checked_voxels(target.voxels, "target").astype(np.float64))
     shares, similarity = [], []
     for n, (mask, image) in enumerate(zip(masks, images, strict=True)):
         values, reach = warp(image, target.grid)

@@ -5,9 +5,9 @@ import os
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from atlasseg.api.cases import without_stack
+from atlasseg.api.checks import check_ct
 from atlasseg.contouring.recipe import Recipe
-from atlasseg.formats.images.files import checked_voxels
-from atlasseg.formats.limits import check_contourable
 from atlasseg.formats.text.recipes import read_recipe
 from atlasseg.imaging.scans import WorkingScan
 from atlasseg.imaging.volumes import Image
@@ -17,23 +17,28 @@ from atlasseg.registration.prepare import prepare
 from atlasseg.registration.register import Registration
 from atlasseg.registration.register import register as register_scans
 from atlasseg.registration.settings import RegistrationSettings
-from atlasseg.runtime.errors import RegistrationError, check_type
+from atlasseg.runtime.errors import RegistrationError
+from atlasseg.runtime.paths import AnyPath
 
 
-def register(
-    fixed: Image, moving: Image, recipe: str | os.PathLike[str] | Recipe = "default"
-) -> Deformation:
+def register(fixed: Image, moving: Image, recipe: AnyPath | Recipe = "default") -> Deformation:
     """Register two head-and-neck CTs in Hounsfield units, as an atlas is registered to a scan.
 
     The result maps points of `fixed` to `moving`, so its `warp` brings `moving` and its contours
     onto `fixed`. Only the body within 105 mm of the midline is matched; the shoulders just follow.
-    `recipe` is a built-in name, a file or a `Recipe`, whose `[registration]` table is used.
 
-    Raises `InputError` for an image that is no usable CT, and `RegistrationError` if the two match
-    under the recipe's `min_similarity` or one is the wrong way round.
+    Args:
+        fixed: The CT that stays as it is.
+        moving: The CT to bring onto it, of the same patient or another.
+        recipe: The name of a built-in recipe, or a recipe file. Its `[registration]` table is used.
+
+    Raises:
+        InputError: An image is no usable CT, or the recipe cannot be used.
+        RegistrationError: The two match under the recipe's `min_similarity`, or one is the wrong
+            way round.
     """
     if not isinstance(recipe, Recipe):
-        recipe = read_recipe(recipe)
+        recipe = read_recipe(os.fspath(recipe))
     settings = recipe.registration
     # One thread adds up in one order, so the result is the same on any number of cores.
     with threadpool_limits(1):
@@ -44,10 +49,9 @@ def register(
 
 
 def _prepared(ct: Image, name: str, settings: RegistrationSettings) -> WorkingScan:
-    check_type(name, ct, Image)
-    checked_voxels(ct.voxels, name)
-    check_contourable(ct, float(ct.grid.spacing_mm.max()), name)
-    return prepare(ct, settings.detail_mm)
+    check_ct(ct, name)
+    image, stack = without_stack(ct)
+    return prepare(image, settings.detail_mm, stack)
 
 
 def _matched(

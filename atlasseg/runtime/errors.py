@@ -34,7 +34,7 @@ def check_type(name: str, value: object, *kinds: type) -> None:
     """Refuse an argument that is of none of these classes."""
     if not isinstance(value, kinds):
         wanted = " or ".join(map(_class_name, kinds))
-        raise InputError(f"{name} must be of type {wanted}, got {_class_name(type(value))}")
+        raise TypeError(f"{name} must be of type {wanted}, got {_class_name(type(value))}")
 
 
 def _class_name(kind: type) -> str:

@@ -96,10 +96,7 @@ def far(volume):
     ("call", "cause"),
     [
         (lambda: staple([]), "masks is empty"),
-        (lambda: vote(ball()), "must be a list, got one Mask"),
-        (lambda: vote([ball(), ball().voxels]), r"masks\[1\] must be of type atlasseg.Mask"),
         (lambda: steps([ball()], [FLAT, FLAT], FLAT), "each mask needs its image"),
-        (lambda: steps([ball()], [FLAT], ball()), "target must be"),
         (lambda: steps([ball()], [FLAT], FLAT, top=0), "top must be"),
         (lambda: steps([ball()], [FLAT], FLAT, sigma_mm=0), "sigma_mm must be"),
         (lambda: steps([far(ball())], [FLAT], FLAT), r"masks\[0\] holds no voxel"),
@@ -109,4 +106,17 @@ def far(volume):
 )
 def test_a_wrong_call_is_refused(call, cause):
     with pytest.raises(InputError, match=cause):
+        call()
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: vote(ball()), "must be a list, got one Mask"),
+        (lambda: vote([ball(), ball().voxels]), r"masks\[1\] must be an atlasseg.Mask"),
+        (lambda: steps([ball()], [FLAT], ball()), "target must be"),
+    ],
+)
+def test_a_wrong_type_is_refused(call, cause):
+    with pytest.raises(TypeError, match=cause):
         call()

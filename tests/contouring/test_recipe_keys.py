@@ -9,8 +9,9 @@ from support import phantom
 from atlasseg.anatomy.organs import standard_dictionary
 from atlasseg.contouring.alignment import register_atlas
 from atlasseg.contouring.atlases.selection import Selection
-from atlasseg.contouring.one_organ import fuse_organ, refine_organ
+from atlasseg.contouring.one_organ import fuse_organ, judge_organ, refine_organ
 from atlasseg.contouring.recipe import Recipe
+from atlasseg.contouring.verdicts.wording import Code
 from atlasseg.formats.dicom.choice import Choices
 from atlasseg.formats.sources import find_cases
 from atlasseg.formats.text.recipes import read_recipe
@@ -39,18 +40,23 @@ def scene(library):
 
 
 @pytest.fixture(scope="module")
-def draw(scene):
+def fuse(scene):
     scans, atlases = scene
     selection = Selection({"Parotid_L": frozenset(atlas.entry.name for atlas in atlases)})
     alignments = [register_atlas(scans[3], each, BASE.registration, selection) for each in atlases]
 
     @cache
-    def drawn(recipe):
+    def fused(recipe):
         own = {mm: scans[mm] for mm in recipe.details_mm}
         refined = refine_organ(ORGANS["Parotid_L"], own, atlases, alignments, selection, recipe)
-        return fuse_organ(ORGANS["Parotid_L"], own, atlases, refined, recipe).mask
+        return fuse_organ(ORGANS["Parotid_L"], own, atlases, refined, recipe)
 
-    return drawn
+    return fused
+
+
+@pytest.fixture(scope="module")
+def draw(fuse):
+    return lambda recipe: fuse(recipe).mask
 
 
 @pytest.mark.parametrize(
@@ -84,6 +90,18 @@ def test_the_smoothing_stops_at_its_limit(draw):
     wide = changed(("fusion", "prior_blur"), 4)
     limited = changed(("fusion", "max_smoothing_mm"), 0.1, wide)
     assert not np.array_equal(draw(limited).voxels, draw(wide).voxels)
+
+
+@pytest.mark.parametrize(
+    ("key", "code"),
+    [("min_agreement", Code.ATLASES_DISAGREE), ("min_similarity", Code.UNLIKE_ATLASES)],
+)
+def test_a_review_limit_flags_the_organ(scene, fuse, key, code):
+    def codes(recipe):
+        judged = judge_organ(ORGANS["Parotid_L"], {3: scene[0][3]}, fuse(BASE), recipe)
+        return {each.code for each in judged.result.findings}
+
+    assert codes(changed(("review", key), 1)) - codes(BASE) == {code}
 
 
 def test_a_fine_refinement_gets_images_as_fine_as_the_scan(draw, monkeypatch):

@@ -81,8 +81,6 @@ def test_an_unknown_left_is_refused_through_either_library(tmp_path):
         (lambda: Image.from_sitk(SimpleITK.Image(4, 4, SimpleITK.sitkInt16)), "one 3-D volume"),
         (lambda: Image.from_sitk(SimpleITK.Compose([some_image().to_sitk()] * 3)), "one 3-D"),
         (lambda: Image.from_sitk(some_image(dtype="f4").to_sitk() * np.nan), "NaN"),
-        (lambda: Image.from_sitk("ct.nii"), "type SimpleITK.Image, got str"),
-        (lambda: Image.from_nibabel(some_image()), "type nibabel.Nifti1Image"),
         (lambda: Image.from_nibabel(some_image(dtype="c8").to_nibabel()), "plain numbers"),
         (lambda: Image.from_nibabel(nib.Nifti1Image(np.ones((2,) * 3), np.eye(4) / 1e3)), "units"),
         (lambda: Mask.from_sitk(some_image().to_sitk()), "zero and one value"),
@@ -91,4 +89,16 @@ def test_an_unknown_left_is_refused_through_either_library(tmp_path):
 )
 def test_what_a_file_may_not_hold_is_refused(call, cause):
     with pytest.raises(InputError, match=cause):
+        call()
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: Image.from_sitk("ct.nii"), "type SimpleITK.Image, got str"),
+        (lambda: Image.from_nibabel(some_image()), "type nibabel.Nifti1Image"),
+    ],
+)
+def test_a_wrong_type_is_refused(call, cause):
+    with pytest.raises(TypeError, match=cause):
         call()

@@ -190,8 +190,6 @@ def test_a_small_mask_is_found_however_space_is_stretched(scale):
     [
         (lambda d, m: d.map([1, 2]), r"shape \(..., 3\)"),
         (lambda d, m: d.map([1, 2, np.nan]), "finite"),
-        (lambda d, m: d.warp(m.to_sitk()), "got SimpleITK.Image"),
-        (lambda d, m: d.warp(m, m), "grid must be of type atlasseg.Grid"),
         (lambda d, m: d.warp(m, fill=1), "fill cannot be 1"),
         (lambda d, m: d.from_sitk(m.to_sitk()), "3 values a voxel"),
         (lambda d, m: d.from_sitk(SimpleITK.AffineTransform(3)), "no grid of its own"),
@@ -203,4 +201,17 @@ def test_a_small_mask_is_found_however_space_is_stretched(scale):
 def test_a_wrong_call_is_refused(call, cause):
     grid = Grid.from_spacing((3, 3, 3), 1)
     with pytest.raises(InputError, match=cause):
+        call(linear(np.eye(4), grid), Mask(grid, np.ones(grid.shape, bool)))
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda d, m: d.warp(m.to_sitk()), "got SimpleITK.Image"),
+        (lambda d, m: d.warp(m, m), "grid must be of type atlasseg.Grid"),
+    ],
+)
+def test_a_wrong_type_is_refused(call, cause):
+    grid = Grid.from_spacing((3, 3, 3), 1)
+    with pytest.raises(TypeError, match=cause):
         call(linear(np.eye(4), grid), Mask(grid, np.ones(grid.shape, bool)))
