@@ -45,6 +45,7 @@ class Measures:
 
     @classmethod
     def of(cls, mask: Mask, organ: Organ, scan: WorkingScan) -> "Measures":
+        """Of one atlas's reoriented contour."""
         skipped = 0 if organ.in_pieces or organ.parts else len(skipped_slices(mask))
         at_edge = bool(edges_met(mask, scan.grid))
         beyond_field = not (at_edge or organ.tube) and len(slices_cut(mask, scan)) > 0
@@ -81,6 +82,7 @@ class Flaw:
 
 
 def flaws(library: Measured) -> list[Flaw]:
+    """What is wrong with single contours, each against the same organ in the other atlases."""
     found: list[Flaw] = []
     for organ in sorted({organ for contours in library.values() for organ in contours}):
         having = {name: contours[organ] for name, contours in library.items() if organ in contours}
