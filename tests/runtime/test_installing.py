@@ -128,7 +128,7 @@ for seed in range(20):
     target, warped, gradient = np.random.default_rng(seed).random((3, 9, 21, 23), np.float32)
     valid = np.ones(target.shape, bool)
     valid[..., -RADIUS:] = False
-    print(Lncc(target, valid)(warped, gradient), hash(tuple(gradient.ravel().tolist())))
+    print(Lncc(target, valid, 0.003)(warped, gradient), hash(tuple(gradient.ravel().tolist())))
 """
 
 
