@@ -28,7 +28,6 @@ from atlasseg.runtime.output.folder import OutputFolder, output_folder
 from atlasseg.runtime.output.records import read_record, write_record
 from atlasseg.runtime.paths import AnyPath, AnyPaths, as_paths
 from atlasseg.runtime.progress import SILENT, Progress
-from atlasseg.runtime.scheduling import Pending
 from atlasseg.runtime.text import as_text
 
 # A tracing, and its picture as a PNG file unless it failed.
@@ -89,7 +88,9 @@ def _traced(
             cluster.run(_drawn, sent, cluster.read(_read, path, pixel_mm), *names)
             for *names, path in jobs
         )
-        yield from finish_in_order(started, Pending.result, lambda: 2 * cluster.worker_count)
+        yield from finish_in_order(
+            started, lambda task: task.result(), lambda: 2 * cluster.worker_count
+        )
 
 
 def _read(path: Path, pixel_mm: float | None) -> Radiograph | InputError:

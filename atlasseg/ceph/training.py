@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from atlasseg.ceph.clinical.layout import NOT_UPRIGHT, why_not_standard
+from atlasseg.ceph.clinical.layout import NOT_UPRIGHT, leans_over
 from atlasseg.ceph.engine.learning import Example, learn
 from atlasseg.ceph.engine.pose import Points
 from atlasseg.ceph.engine.shape import ShapeModel, pose_of, span
@@ -122,7 +122,7 @@ def _read(name: str, path: Path, pixels: Points, pixel_mm: float | None) -> tupl
             f"{path}: its landmarks span under {_MIN_SHARE:.0%} of it, too little to give the "
             "skull's size and lean. They must be in pixels, and two or more must lie far apart"
         )
-    if why_not_standard(places) == NOT_UPRIGHT:
+    if leans_over(places):
         raise InputError(f"{path}: in its points, {NOT_UPRIGHT}")
     traced = Traced(name, path, places, found.scale, pyramid.side, found.digest, found.notices)
     return traced, Example.of(pyramid, places)

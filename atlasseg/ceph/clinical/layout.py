@@ -45,17 +45,38 @@ def landmark_names(shape: Points) -> tuple[str, ...]:
     return LANDMARKS
 
 
+def leans_over(points: Points) -> bool:
+    """Whether these are the standard landmarks, of a head that is not upright."""
+    pose = _pose(points) if len(points) == len(LANDMARKS) else None
+    if pose is None or not _fits(points, pose):
+        return False
+    return bool(abs(np.angle(pose.turn, deg=True)) > _MAX_LEAN_DEGREES)
+
+
+def _pose(points: Points) -> Pose | None:
+    """None if too few of the points have a place of their own."""
+    if np.isfinite(points).sum() < 3:
+        return None
+    pose = schematic_pose(points)
+    return pose if pose.turn else None
+
+
+def _fits(points: Points, pose: Pose) -> bool:
+    strays = np.abs(pose.to_frame(points) - SCHEMATIC_MM) / span(SCHEMATIC_MM)
+    return bool(np.sqrt(np.nanmean(strays**2)) <= _MAX_MISFIT)
+
+
 def why_not_standard(points: Points) -> str:
     """Empty if they may be the standard landmarks. Any others would give wrong measurements."""
     if len(points) != len(LANDMARKS):
         return f"they need the standard {len(LANDMARKS)} landmarks, and there are {len(points)}"
-    if np.isfinite(points).sum() < 3 or not (pose := schematic_pose(points)).turn:
+    if (pose := _pose(points)) is None:
         return "too few of the landmarks have a place of their own"
     own = pose.to_frame(points)
     strays = np.abs(own - SCHEMATIC_MM) / span(SCHEMATIC_MM)
-    if np.sqrt(np.nanmean(strays**2)) > _MAX_MISFIT:
+    if not _fits(points, pose):
         return "the points do not lie as the standard landmarks do; check their order"
-    if abs(np.angle(pose.turn, deg=True)) > _MAX_LEAN_DEGREES:
+    if leans_over(points):
         return NOT_UPRIGHT
     if strays[n := int(np.nanargmax(strays))] > _MAX_STRAY:
         return f"point {n + 1} is far from the {LANDMARKS[n].lower()}"
