@@ -9,10 +9,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from atlasseg.api.cases import Case as Case
     from atlasseg.api.cases import read_case as read_case
+    from atlasseg.api.consensus import staple as staple
+    from atlasseg.api.consensus import steps as steps
+    from atlasseg.api.consensus import vote as vote
     from atlasseg.api.contouring import Contour as Contour
     from atlasseg.api.contouring import Result as Result
     from atlasseg.api.contouring import contour as contour
     from atlasseg.api.library import Library as Library
+    from atlasseg.api.registering import register as register
     from atlasseg.api.scoring import score as score
     from atlasseg.api.writing import write_rtstruct as write_rtstruct
     from atlasseg.contouring.results import Finding as Finding
@@ -24,6 +28,7 @@ if TYPE_CHECKING:
     from atlasseg.metrics.scores import Scores as Scores
     from atlasseg.runtime.errors import AtlassegError as AtlassegError
     from atlasseg.runtime.errors import InputError as InputError
+    from atlasseg.runtime.errors import RegistrationError as RegistrationError
 
 __version__ = "0.1.0"
 
@@ -36,6 +41,10 @@ _HOMES = {
     "Library": "api.library",
     "score": "api.scoring",
     "write_rtstruct": "api.writing",
+    "register": "api.registering",
+    "staple": "api.consensus",
+    "steps": "api.consensus",
+    "vote": "api.consensus",
     "Finding": "contouring.results",
     "Code": "contouring.verdicts.wording",
     "Grid": "imaging.grid",
@@ -45,6 +54,7 @@ _HOMES = {
     "Scores": "metrics.scores",
     "AtlassegError": "runtime.errors",
     "InputError": "runtime.errors",
+    "RegistrationError": "runtime.errors",
 }
 
 # Hidden from type checkers, which would take it to mean that any name exists.

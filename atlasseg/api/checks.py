@@ -4,23 +4,13 @@ import numpy as np
 
 from atlasseg.api.cases import SeriesImage
 from atlasseg.formats.limits import check_contourable, check_grid
-from atlasseg.imaging.volumes import Image, Volume
-from atlasseg.runtime.errors import InputError
-
-
-def check_kind(value: object, kind: type[Volume], what: str) -> None:
-    """A bare array has no geometry, and another library's image has its axes in another order."""
-    if not isinstance(value, kind):
-        name = kind.__name__
-        raise TypeError(
-            f"{what} must be an atlasseg.{name}, got {type(value).__name__}. "
-            f"{name}.from_sitk() and {name}.from_nibabel() make one"
-        )
+from atlasseg.imaging.volumes import Image
+from atlasseg.runtime.errors import InputError, check_type
 
 
 def check_ct(ct: Image, what: str) -> None:
     """Raises `InputError` unless the image is a CT that can be contoured."""
-    check_kind(ct, Image, what)
+    check_type(what, ct, Image)
     check_grid(ct.grid, what)
     if not np.isfinite([ct.voxels.min(), ct.voxels.max()]).all():
         raise InputError(f"{what}: has voxels that are not numbers. Fill them with air, −1000 HU")

@@ -9,7 +9,6 @@ from typing import TypeVar
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from atlasseg.api.checks import check_kind
 from atlasseg.formats.images.files import checked_voxels
 from atlasseg.fusion.fuse import fuse
 from atlasseg.fusion.labels import PropagatedLabels, shares_of
@@ -19,7 +18,7 @@ from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.local_statistics import local_moments
 from atlasseg.imaging.resample import resample_mask, warp
 from atlasseg.imaging.volumes import Image, Mask
-from atlasseg.runtime.errors import InputError
+from atlasseg.runtime.errors import InputError, check_type
 
 _V = TypeVar("_V", Image, Mask)
 # As in Hoang Duc et al. (2015).
@@ -62,7 +61,7 @@ def steps(
     them, rounded up, and at most 7. A mask abstains beyond its image's grid.
     """
     masks, images = _listed("masks", masks, Mask), _listed("images", images, Image)
-    check_kind(target, Image, "target")
+    check_type("target", target, Image)
     if len(images) != len(masks):
         raise InputError(f"each mask needs its image, got {len(masks)} and {len(images)}")
     settings = _steps_settings(top, sigma_mm, len(masks))
@@ -82,7 +81,7 @@ def _listed(name: str, values: Iterable[_V], kind: type[_V]) -> list[_V]:
     if not (listed := list(values)):
         raise InputError(f"{name} is empty; a consensus needs at least one")
     for n, value in enumerate(listed):
-        check_kind(value, kind, f"{name}[{n}]")
+        check_type(f"{name}[{n}]", value, kind)
     return listed
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from atlasseg.api.cases import Case, OnGrid, case_at, site_from, without_stack
-from atlasseg.api.checks import check_ct, check_kind
+from atlasseg.api.checks import check_ct
 from atlasseg.contouring.atlases import library as prepared
 from atlasseg.contouring.atlases.atlas import Patient, make_atlas
 from atlasseg.contouring.session import Session
@@ -14,7 +14,7 @@ from atlasseg.formats.dicom.choice import Choices
 from atlasseg.formats.sources import Source, find_cases
 from atlasseg.imaging.cases import Structure
 from atlasseg.imaging.volumes import Mask
-from atlasseg.runtime.errors import InputError
+from atlasseg.runtime.errors import InputError, check_type
 from atlasseg.runtime.paths import AnyPath
 from atlasseg.runtime.progress import Progress
 from atlasseg.runtime.scheduling import InProcess, Runner
@@ -129,7 +129,7 @@ def _patient(name: str, case: Case) -> Patient:
 
 
 def _structure(name: str, mask: Mask, atlas: str) -> Structure:
-    check_kind(mask, Mask, f"{name!r} of atlas {atlas}")
+    check_type(f"{name!r} of atlas {atlas}", mask, Mask)
     return (
         Structure(name, None, "it is empty") if mask.is_empty else Structure(name, mask.trimmed())
     )

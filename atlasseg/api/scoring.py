@@ -2,10 +2,9 @@
 
 import math
 
-from atlasseg.api.checks import check_kind
 from atlasseg.imaging.volumes import Mask
 from atlasseg.metrics import scores
-from atlasseg.runtime.errors import InputError
+from atlasseg.runtime.errors import InputError, check_type
 
 
 def score(
@@ -22,8 +21,8 @@ def score(
         InputError: The reference is empty, or the tolerance is negative.
     """
     if auto is not None:
-        check_kind(auto, Mask, "auto")
-    check_kind(reference, Mask, "reference")
+        check_type("auto", auto, Mask)
+    check_type("reference", reference, Mask)
     if reference.is_empty:
         raise InputError("the reference is empty, so there is nothing to score against")
     if not 0 <= tolerance_mm < math.inf:

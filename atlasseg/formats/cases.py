@@ -48,6 +48,7 @@ class Case:
 
     @property
     def patient_id(self) -> str:
+        """Empty unless the CT is DICOM."""
         return self.series.file.text("PatientID") if self.series else ""
 
     @property
@@ -56,6 +57,7 @@ class Case:
         return self.series.stack if self.series else None
 
     def check_contourable(self) -> None:
+        """Raises `InputError` unless the CT is in HU, long enough and without wide gaps."""
         gaps_mm = self.series.stack.gaps_mm if self.series else np.zeros(0)
         check_contourable(self.ct, max([*self.ct.grid.spacing_mm, *gaps_mm]), self.source.path)
 

@@ -34,7 +34,10 @@ def check_type(name: str, value: object, *kinds: type) -> None:
     """Refuse an argument that is of none of these classes."""
     if not isinstance(value, kinds):
         wanted = " or ".join(map(_class_name, kinds))
-        raise TypeError(f"{name} must be of type {wanted}, got {_class_name(type(value))}")
+        text = f"{name} must be of type {wanted}, got {_class_name(type(value))}"
+        if hasattr(kind := kinds[0], "from_sitk"):
+            text += f". {kind.__name__}.from_sitk() and {kind.__name__}.from_nibabel() make one"
+        raise TypeError(text)
 
 
 def _class_name(kind: type) -> str:

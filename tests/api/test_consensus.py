@@ -113,7 +113,7 @@ def test_a_wrong_call_is_refused(call, cause):
     ("call", "cause"),
     [
         (lambda: vote(ball()), "must be a list, got one Mask"),
-        (lambda: vote([ball(), ball().voxels]), r"masks\[1\] must be an atlasseg.Mask"),
+        (lambda: vote([ball(), ball().voxels]), r"masks\[1\] must be of type atlasseg.Mask"),
         (lambda: steps([ball()], [FLAT], ball()), "target must be"),
     ],
 )

@@ -41,6 +41,10 @@ result = atlasseg.contour(case.ct, library, organs=["Parotid_L"], recipe="defaul
 parotid = result.organs["Parotid_L"]
 print(atlasseg.score(parotid.mask, case.structures["Parotid_L"]).dice)
 atlasseg.write_rtstruct(result, case, "rtstruct.dcm")
+
+image = parotid.mask.to_sitk()
+warp = atlasseg.register(case.ct, library[0].ct)
+consensus = atlasseg.staple([parotid.mask, case.structures["Parotid_L"]])
 """
 
 

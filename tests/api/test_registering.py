@@ -48,5 +48,5 @@ def test_what_is_no_ct_is_refused():
     ct = phantom(1).ct
     with pytest.raises(InputError, match=r"the fixed image: .* Hounsfield"):
         register(Image(ct.grid, ct.voxels + 1024), ct)
-    with pytest.raises(TypeError, match=r"the moving image must be an atlasseg\.Image"):
+    with pytest.raises(TypeError, match=r"the moving image must be of type atlasseg\.Image"):
         register(ct, ct.to_sitk())

@@ -39,6 +39,7 @@ class Objective:
         self._spacing_mm, self._level = start.lattice.spacing_mm, level
 
     def __call__(self, offsets_mm: Floats) -> tuple[float, Floats]:
+        """The cost of these offsets, and its gradient."""
         nodes = self._affine_nodes + np.tensordot(self._per_mm, offsets_mm, axes=1)
         similarity = self._lncc(self._warp.forward(nodes), self._by_voxel)
         by_node = self._warp.backward(self._by_voxel)
