@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from atlasseg.api.checks import check_placed
 from atlasseg.formats.images.files import checked_voxels
 from atlasseg.fusion.fuse import fuse
 from atlasseg.fusion.labels import PropagatedLabels, shares_of
@@ -62,6 +63,7 @@ def steps(
     """
     masks, images = _listed("masks", masks, Mask), _listed("images", images, Image)
     check_type("target", target, Image)
+    check_placed({"target": target, "masks[0]": masks[0], "images[0]": images[0]})
     if len(images) != len(masks):
         raise InputError(f"each mask needs its image, got {len(masks)} and {len(images)}")
     settings = _steps_settings(top, sigma_mm, len(masks))
@@ -82,6 +84,7 @@ def _listed(name: str, values: Iterable[_V], kind: type[_V]) -> list[_V]:
         raise InputError(f"{name} is empty; a consensus needs at least one")
     for n, value in enumerate(listed):
         check_type(f"{name}[{n}]", value, kind)
+    check_placed({f"{name}[{n}]": value for n, value in enumerate(listed)})
     return listed
 
 

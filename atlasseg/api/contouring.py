@@ -1,15 +1,17 @@
 """Contours a CT in memory."""
 
+import hashlib
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
-from atlasseg.api.cases import without_stack
+from atlasseg.api.cases import AutomaticMask, on_grid, without_stack
 from atlasseg.api.checks import check_ct
 from atlasseg.api.library import Library
 from atlasseg.contouring.plan import plan_organs
@@ -21,7 +23,7 @@ from atlasseg.formats.text.recipes import read_recipe
 from atlasseg.imaging.cases import Fingerprint
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.planes.drawing import Holes
-from atlasseg.imaging.resample import resample_mask
+from atlasseg.imaging.planes.stack import Stack
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.paths import AnyPath
@@ -40,9 +42,9 @@ class Contour:
 
     @cached_property
     def mask(self) -> Mask | None:
-        """On the CT's own grid. None if the organ failed."""
+        """On the CT's own grid, and read-only: edit a copy. None if the organ failed."""
         cropped = self.contoured.mask
-        return resample_mask(cropped, self.grid) if cropped else None
+        return on_grid(AutomaticMask(cropped.grid, cropped.voxels), self.grid) if cropped else None
 
     @property
     def status(self) -> Status:
@@ -65,6 +67,23 @@ class Contour:
 
 
 @dataclass(frozen=True, eq=False)
+class ScanIdentity:
+    """Tells a CT from any copy that has been moved, cropped or changed."""
+
+    grid: Grid
+    digest: str
+    has_uneven_planes: bool
+
+    @classmethod
+    def of(cls, ct: Image, stack: Stack | None) -> Self:
+        """Neither the order of the axes nor the type of the numbers counts."""
+        ct = ct.reoriented()
+        hu = np.rint(ct.voxels) if ct.voxels.dtype.kind == "f" else ct.voxels
+        digest = hashlib.sha256(hu.T.astype("<i4", order="C").data).hexdigest()
+        return cls(ct.grid, digest, stack is not None and not stack.is_regular)
+
+
+@dataclass(frozen=True, eq=False)
 class Result:
     """What `contour` gives.
 
@@ -77,8 +96,7 @@ class Result:
     organs: Mapping[str, Contour]
     atlases: Mapping[str, AtlasResult] = field(repr=False)
     notices: tuple[str, ...]
-    grid: Grid = field(repr=False)
-    scan_digest: str = field(repr=False)
+    scan: ScanIdentity = field(repr=False)
     provenance: Provenance = field(repr=False)
     holes: Holes = field(repr=False)
 
@@ -86,7 +104,7 @@ class Result:
 def contour(
     ct: Image,
     library: Library,
-    organs: str | Iterable[str] = (),
+    organs: str | Iterable[str] | None = None,
     recipe: AnyPath | Recipe = "default",
     *,
     client: "Client | None" = None,
@@ -110,7 +128,8 @@ def contour(
         raise TypeError("library must be an atlasseg.Library; for a folder, call Library.open()")
     recipe = recipe if isinstance(recipe, Recipe) else read_recipe(os.fspath(recipe))
     dictionary = library.site.dictionary
-    asked = [dictionary.require(name) for name in ([organs] if isinstance(organs, str) else organs)]
+    names = [organs] if isinstance(organs, str) else [] if organs is None else organs
+    asked = [dictionary.require(name) for name in names]
     (ct, stack), fingerprint = without_stack(ct), Fingerprint.of(ct)
     # Sums that are split over threads round differently, which can move a voxel.
     with threadpool_limits(1), _watching(client):
@@ -123,8 +142,7 @@ def contour(
         organs={each.organ.name: Contour(each, ct.grid) for each in outcome.organs},
         atlases={name: outcome.atlases[code] for name, code in session.library.codes.items()},
         notices=tuple(notice for each in outcome.organs for notice in each.notices),
-        grid=ct.grid,
-        scan_digest=fingerprint.digest,
+        scan=ScanIdentity.of(ct, stack),
         provenance=provenance(recipe.name, session.library.digest),
         holes=library.site.holes,
     )

@@ -2,17 +2,19 @@
 
 import logging
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from atlasseg.api.cases import Case, OnGrid, case_at, site_from, without_stack
+from atlasseg.api.cases import AutomaticMask, Case, OnGrid, case_at, full_path, without_stack
 from atlasseg.api.checks import check_ct
 from atlasseg.contouring.atlases import library as prepared
 from atlasseg.contouring.atlases.atlas import Patient, make_atlas
 from atlasseg.contouring.session import Session
 from atlasseg.formats.dicom.choice import Choices
 from atlasseg.formats.sources import Source, find_cases
-from atlasseg.imaging.cases import Structure
+from atlasseg.formats.text.site import read_site
+from atlasseg.imaging.cases import Author, Structure
 from atlasseg.imaging.volumes import Mask
 from atlasseg.runtime.errors import InputError, check_type
 from atlasseg.runtime.paths import AnyPath
@@ -34,11 +36,11 @@ class Library:
 
     Args:
         cases: Each with a CT, and masks under names that tell their organs.
-        site: A site file, with your own names and organs.
+        site: A site file, with your own names and organs. By default, the one that the cases
+            were read with.
     """
 
     def __init__(self, cases: Iterable[Case], *, site: AnyPath | None = None) -> None:
-        self.site = site_from(site)
         self._atlases: dict[str, Case | Source] = {}
         self._paths: list[Path] = []
         self._sessions: dict[tuple[Client | None, frozenset[float]], Session] = {}
@@ -47,7 +49,9 @@ class Library:
                 raise TypeError("Library() takes cases; for a folder, call Library.open(folder)")
             if (name := case.name or f"atlas_{number}") in self._atlases:
                 raise InputError(f"two atlases are named {name!r}. Rename one")
-            self._atlases[name] = case
+            self._atlases[name] = _snapshot(case)
+        self._site_file = full_path(site) if site else _site_file_of(self)
+        self.site = read_site(self._site_file)
 
     @classmethod
     def open(cls, *folders: AnyPath, site: AnyPath | None = None) -> Self:
@@ -57,7 +61,7 @@ class Library:
             InputError: A folder is missing, or holds no case.
         """
         library = cls((), site=site)
-        library._paths = [Path(folder).absolute() for folder in folders]
+        library._paths = [full_path(folder) for folder in folders]
         library._atlases = {source.name: source for source in find_cases(library._paths)}
         return library
 
@@ -69,11 +73,16 @@ class Library:
     def __len__(self) -> int:
         return len(self._atlases)
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._atlases
+
     def __getitem__(self, key: int | str) -> Case:
+        if isinstance(key, slice):
+            raise TypeError("for some of the atlases, make a Library(library[n] for n in ...)")
         atlas = self._atlases[key if isinstance(key, str) else self.names[key]]
         if isinstance(atlas, Case):
             return atlas
-        return case_at(atlas, self.site, Choices(), as_atlas=True)
+        return case_at(atlas, self._site_file, Choices(), as_atlas=True)
 
     def __iter__(self) -> Iterator[Case]:
         return (self[name] for name in self._atlases)
@@ -117,19 +126,39 @@ def _runner(client: "Client | None") -> Runner:
     return users_cluster(client, _Logged())
 
 
+def _snapshot(case: Case) -> Case:
+    """The atlases are prepared only once, so the caller's later changes must not seem to count."""
+    if isinstance(case.structures, OnGrid):
+        return case
+    return replace(case, structures=dict(case.structures))
+
+
+def _site_file_of(cases: Iterable[Case]) -> Path | None:
+    read = [case.structures for case in cases if isinstance(case.structures, OnGrid)]
+    if len(files := {each.site_file for each in read} - {None}) > 1:
+        raise InputError("the cases were read with different site files. Give one as site")
+    return next(iter(files), None)
+
+
 def _patient(name: str, case: Case) -> Patient:
     check_ct(case.ct, f"atlas {name}")
     ct, stack = without_stack(case.ct)
-    read = case.read_from
-    # Only the files say who drew a contour, and which is a target volume.
-    if read and isinstance(case.structures, OnGrid):
-        return Patient(name, ct, read.structures, stack, read.patient_id, read.notices)
-    structures = [_structure(label, mask, name) for label, mask in case.structures.items()]
-    return Patient(name, ct, structures, stack, read.patient_id if read else "")
+    # Only the files say which structure is a target volume, and what else is wrong with one.
+    if isinstance(case.structures, OnGrid):
+        structures, grids = case.structures.as_read, [case.structures.grid]
+    else:
+        structures = [_structure(label, mask, name) for label, mask in case.structures.items()]
+        grids = [mask.grid for mask in case.structures.values()]
+    if not all(grid.lies_on(ct.grid) or ct.grid.lies_on(grid) for grid in grids):
+        raise InputError(f"atlas {name}: a mask is not on the CT's grid. Resample it")
+    if read := case.read_from:
+        return Patient(name, ct, structures, stack, read.patient_id, read.notices)
+    return Patient(name, ct, structures, stack)
 
 
 def _structure(name: str, mask: Mask, atlas: str) -> Structure:
     check_type(f"{name!r} of atlas {atlas}", mask, Mask)
-    return (
-        Structure(name, None, "it is empty") if mask.is_empty else Structure(name, mask.trimmed())
-    )
+    if mask.is_empty:
+        return Structure(name, None, "it is empty")
+    author = Author.ATLASSEG if isinstance(mask, AutomaticMask) else Author.OTHER
+    return Structure(name, Mask(mask.grid, mask.voxels).trimmed(), author=author)

@@ -2,13 +2,15 @@
 
 import math
 
+from atlasseg.api.checks import check_placed
+from atlasseg.api.contouring import Contour
 from atlasseg.imaging.volumes import Mask
 from atlasseg.metrics import scores
 from atlasseg.runtime.errors import InputError, check_type
 
 
 def score(
-    auto: Mask | None, reference: Mask, tolerance_mm: float = scores.SURFACE_TOLERANCE_MM
+    auto: Mask | Contour | None, reference: Mask, tolerance_mm: float = scores.SURFACE_TOLERANCE_MM
 ) -> scores.Scores:
     """Dice, surface Dice, distances and added path length, as `atlasseg score` gives them.
 
@@ -20,9 +22,12 @@ def score(
     Raises:
         InputError: The reference is empty, or the tolerance is negative.
     """
+    if isinstance(auto, Contour):
+        auto = auto.mask
+    check_type("reference", reference, Mask)
     if auto is not None:
         check_type("auto", auto, Mask)
-    check_type("reference", reference, Mask)
+        check_placed({"auto": auto, "reference": reference})
     if reference.is_empty:
         raise InputError("the reference is empty, so there is nothing to score against")
     if not 0 <= tolerance_mm < math.inf:

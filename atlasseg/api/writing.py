@@ -6,11 +6,11 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from atlasseg.api.cases import Case
-from atlasseg.api.contouring import Result
+from atlasseg.api.cases import Case, full_path
+from atlasseg.api.contouring import Result, ScanIdentity
 from atlasseg.formats.dicom.contours import rtstruct, rtstruct_writer
 from atlasseg.formats.dicom.ct.series import Series
-from atlasseg.imaging.cases import Author, Fingerprint
+from atlasseg.imaging.cases import Author
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output.folder import output_file
 from atlasseg.runtime.paths import AnyPath
@@ -36,20 +36,32 @@ def write_rtstruct(result: Result, case: Case, path: AnyPath) -> list[str]:
     read = case.read_from
     if read is None or read.series is None:
         raise InputError("an RTSTRUCT refers to a DICOM CT, and this case was not read from one")
-    is_same_place = result.grid.shares_voxels(read.ct.grid)
-    if not is_same_place or result.scan_digest != Fingerprint.of(read.ct).digest:
-        raise InputError(f"these contours were drawn on another scan than the CT of {case.name}")
+    _check_scan(result.scan, ScanIdentity.of(read.ct, read.stack), case.name)
     if not (drawn := as_drawn([each.contoured for each in result.organs.values()])):
         raise InputError("no organ has a contour to write")
+    path = full_path(path)
     made = replace(result.provenance, created=datetime.now())
     with (
-        output_file(Path(path), partial(_is_ours, read.series)) as file,
-        TemporaryDirectory(dir=Path(path).parent) as folder,
+        output_file(path, partial(_is_ours, read.series)) as file,
+        TemporaryDirectory(dir=path.parent) as folder,
     ):
         draft = Path(folder, "rtstruct.dcm")
         notices = rtstruct_writer.write_rtstruct(draft, read.series, drawn, made, result.holes)
         file.write(draft.read_bytes())
     return notices
+
+
+def _check_scan(contoured: ScanIdentity, series: ScanIdentity, name: str) -> None:
+    if contoured.digest != series.digest or not contoured.grid.matches(series.grid):
+        raise InputError(
+            f"these contours were drawn on another scan than the CT of {name}, or on a copy that "
+            "was moved, cropped or changed. Contour the case's own ct"
+        )
+    if series.has_uneven_planes and not contoured.has_uneven_planes:
+        raise InputError(
+            f"the slices of {name} are uneven or tilted, which the copy that was contoured no "
+            "longer says. Contour the case's own ct"
+        )
 
 
 def _is_ours(series: Series, path: Path) -> bool:

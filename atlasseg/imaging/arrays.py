@@ -25,3 +25,9 @@ def along_axes(values: Array, matrices: Sequence[Floats]) -> Floats:
 def cosine(first: Floats, second: Floats) -> float:
     """Of the angle between two vectors; 0 if one is blank."""
     return float(first @ second / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-6))
+
+
+def read_only(values: Array) -> Array:
+    """The same array, locked, so that nobody changes a value that others share."""
+    values.flags.writeable = False
+    return values

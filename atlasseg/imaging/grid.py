@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from atlasseg.imaging.arrays import Bools, Floats
+from atlasseg.imaging.arrays import Bools, Floats, read_only
 
 Window: TypeAlias = tuple[slice, ...]
 _SAME_VOXEL = 0.02
@@ -53,9 +53,8 @@ class Grid:
             raise ValueError(f"a grid needs a finite 4×4 affine, got {affine.tolist()}")
         if abs(np.linalg.det(affine)) < 1e-9:
             raise ValueError(f"a grid's voxels must have a volume, got {affine.tolist()}")
-        affine.flags.writeable = False
         object.__setattr__(self, "shape", shape)
-        object.__setattr__(self, "affine", affine)
+        object.__setattr__(self, "affine", read_only(affine))
 
     @classmethod
     def from_spacing(
@@ -67,12 +66,12 @@ class Grid:
     @cached_property
     def inverse(self) -> Floats:
         """The matrix from the world to indices."""
-        return np.linalg.inv(self.affine)
+        return read_only(np.linalg.inv(self.affine))
 
     @cached_property
     def spacing_mm(self) -> Floats:
         """A voxel's side along each axis."""
-        return np.asarray(np.linalg.norm(self.affine[:3, :3], axis=0))
+        return read_only(np.linalg.norm(self.affine[:3, :3], axis=0))
 
     @property
     def voxel_cc(self) -> float:
@@ -82,7 +81,7 @@ class Grid:
     @cached_property
     def corners_mm(self) -> Floats:
         """The centres of the eight corner voxels."""
-        return self.to_world(list(product(*((0, size - 1) for size in self.shape))))
+        return read_only(self.to_world(list(product(*((0, size - 1) for size in self.shape)))))
 
     def to_world(self, indices: ArrayLike) -> Floats:
         """The LPS millimetres of indices with shape (..., 3), which need not be whole."""
@@ -108,6 +107,12 @@ class Grid:
         """Whether each of our voxels is one of the other's."""
         corners = np.round(other.to_index(self.corners_mm))
         return self.shares_voxels(other) and bool(((corners >= 0) & (corners < other.shape)).all())
+
+    def is_bare_copy_of(self, other: "Grid") -> bool:
+        """Whether this has the other's array but has lost its geometry: 1 mm voxels, no origin."""
+        is_bare = (self.spacing_mm == 1).all() and not self.affine[:3, 3].any()
+        is_alike = sorted(self.shape) == sorted(other.shape)
+        return bool(is_bare and is_alike and not self.shares_voxels(other))
 
     def cropped(self, window: Window) -> "Grid":
         """The voxels of `window`, which may have a step and may overhang this grid."""

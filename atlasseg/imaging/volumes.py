@@ -27,7 +27,9 @@ class Volume:
             raise ValueError(f"voxels must have shape {self.grid.shape}, got {self.voxels.shape}")
 
     def cropped(self, window: Window) -> Self:
-        """A copy of the window, so that the whole can be freed."""
+        """A copy of the window, so that the whole can be freed. Its slices mean what NumPy's do."""
+        parts = zip(window, self.grid.shape, strict=True)
+        window = tuple(slice(*part.indices(size)) for part, size in parts)
         return type(self)(self.grid.cropped(window), self.voxels[window].copy())
 
     def reoriented(self) -> Self:

@@ -87,9 +87,8 @@ def _on_the_grids(first: Side, second: Side, auto: Path, reference: Path) -> lis
     ours, theirs = first.grid, second.grid
     if not (ours and theirs) or ours.shares_voxels(theirs):
         return []
-    for path, grid in (auto, ours), (reference, theirs):
-        is_bare = (grid.spacing_mm == 1).all() and not grid.affine[:3, 3].any()
-        if is_bare and sorted(ours.shape) == sorted(theirs.shape):
+    for path, grid, other in (auto, ours, theirs), (reference, theirs, ours):
+        if grid.is_bare_copy_of(other):
             raise InputError(
                 f"{path}: its masks have the other side's array but not its geometry: their grid "
                 "has 1 mm voxels and no origin. Save them again with the CT's header"

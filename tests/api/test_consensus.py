@@ -59,10 +59,10 @@ def test_windows_and_storage_order_change_nothing(fuse):
 
 
 def test_the_finest_grid_is_enlarged_to_hold_the_rest():
-    fine = Mask(Grid.from_spacing((2, 2, 2), 1), np.ones((2, 2, 2), bool))
-    coarse = Mask(Grid.from_spacing((2, 2, 2), 2, 10.5), np.ones((2, 2, 2), bool))
+    fine = Mask(Grid.from_spacing((2, 2, 2), 1, 1), np.ones((2, 2, 2), bool))
+    coarse = Mask(Grid.from_spacing((2, 2, 2), 2, 11.5), np.ones((2, 2, 2), bool))
     both = vote([coarse, fine])
-    assert both.grid.matches(Grid.from_spacing((14, 14, 14), 1))
+    assert both.grid.matches(Grid.from_spacing((14, 14, 14), 1, 1))
     assert both.voxels[:2, :2, :2].all()
     assert both.voxels[10:, 11:13, 11:13].all()
 

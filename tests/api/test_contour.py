@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from distributed import Client
 from support import mask_of, phantom, reordered, result_of, same_region
 
 import atlasseg
-from atlasseg import Case, Image, InputError, Library, Mask
+from atlasseg import Case, Grid, Image, InputError, Library, Mask, contour
 from atlasseg.formats.cases import write_nifti_case
 from atlasseg.workflows.demo import write_dicom_phantom
 
@@ -124,6 +125,14 @@ def test_a_series_with_a_gap_is_judged_as_the_command_judges_it(
     )
     assert "missing_slices" in [each.code for each in organ.findings]
     assert same_region(organ.mask, mask_of(tmp_path / "out" / "gap", ORGAN))
+    gap = atlasseg.read_case(tmp_path / "gap")
+    window = gap.ct.reoriented().cropped(np.s_[1:, :, :])
+    assert "missing_slices" in [
+        f.code for f in contour(window, atlases, ORGAN).organs[ORGAN].findings
+    ]
+    unaware = contour(Image.from_sitk(gap.ct.to_sitk()), atlases, ORGAN)
+    with pytest.raises(InputError, match="uneven"):
+        atlasseg.write_rtstruct(unaware, gap, tmp_path / "rs.dcm")
 
 
 def test_a_dask_client_gives_the_same_mask(case, library, result):
@@ -242,3 +251,66 @@ def test_every_public_name_is_there_and_is_known_to_type_checkers():
     source = Path(atlasseg.__file__).read_text(encoding="utf-8")
     for name in atlasseg.__all__:
         assert f"from {getattr(atlasseg, name).__module__} import {name} as {name}\n" in source
+
+
+def test_contours_of_a_moved_copy_are_not_written_onto_the_case(case, atlases, tmp_path):
+    ct, path = case.ct, tmp_path / "rs.dcm"
+    shifted = ct.grid.cropped(tuple(slice(4, size + 4) for size in ct.grid.shape))
+    for moved in Image(shifted, ct.voxels), Image(ct.grid, np.roll(ct.voxels, 2, axis=0)):
+        with pytest.raises(InputError, match="moved"):
+            atlasseg.write_rtstruct(contour(moved, atlases, ORGAN), case, path)
+    same = reordered(Image(ct.grid, ct.voxels.astype(np.float32)), (2, 0, 1), (0, 2))
+    atlasseg.write_rtstruct(contour(Image.from_sitk(same.to_sitk()), atlases, ORGAN), case, path)
+    assert list(outlines(path)) == [ORGAN]
+
+
+def test_an_edit_that_would_be_lost_or_would_spoil_a_shared_grid_is_refused(case, result):
+    grid = case.ct.grid
+    masks = result.organs[ORGAN].mask, case.structures[ORGAN]
+    for values in *(each.voxels for each in masks), grid.spacing_mm, grid.inverse, grid.corners_mm:
+        with pytest.raises(ValueError, match="read-only"):
+            values[0] = 0
+
+
+def lent(library):
+    return library.session([3.0], None).library.organs
+
+
+def test_a_library_lends_what_its_cases_show_under_the_site_that_read_them(library, tmp_path):
+    write_nifti_case(tmp_path / "corrected", phantom(1).ct, {ORGAN: phantom(1).masks[ORGAN]})
+    corrected = atlasseg.read_case(tmp_path / "corrected").structures
+    assert lent(Library([replace(Library.open(library)[0], structures=corrected)])) == {ORGAN}
+    (tmp_path / "site.toml").write_text(f'ignore = ["{ORGAN}"]')
+    subset = Library([Library.open(library, site=tmp_path / "site.toml")[0]])
+    assert lent(subset) == phantom(1).masks.keys() - {ORGAN}
+
+
+def test_our_unreviewed_contours_are_never_lent(case, result, tmp_path):
+    mask = result.organs[ORGAN].mask
+    write_nifti_case(tmp_path / "ours", case.ct, {ORGAN: mask}, automatic=[ORGAN])
+    for structures in {ORGAN: mask}, dict(atlasseg.read_case(tmp_path / "ours").structures):
+        with pytest.raises(InputError, match="automatic"):
+            lent(Library([Case(case.ct, structures)]))
+
+
+def test_a_mask_that_has_lost_its_geometry_is_refused(case):
+    true = case.structures[ORGAN]
+    bare = Mask(Grid.from_spacing(true.grid.shape, 1), true.voxels)
+    for call in lambda: atlasseg.score(bare, true), lambda: atlasseg.vote([true, bare, true]):
+        with pytest.raises(InputError, match="lost its geometry"):
+            call()
+    with pytest.raises(InputError, match="not on the CT's grid"):
+        lent(Library([Case(case.ct, {ORGAN: bare})]))
+
+
+def test_a_crop_means_what_numpy_means_and_keeps_each_voxel_in_its_place(case):
+    true = case.structures[ORGAN]
+    assert true.cropped(np.s_[:, 1:, -500:-1]).centre_mm() == pytest.approx(true.centre_mm())
+
+
+def test_a_case_outlasts_a_change_of_folder(result, patient, tmp_path, monkeypatch):
+    monkeypatch.chdir(patient.parent)
+    case = atlasseg.read_case(patient.name)
+    monkeypatch.chdir(tmp_path)
+    atlasseg.write_rtstruct(result, case, "rs.dcm")
+    assert ORGAN in outlines(tmp_path / "rs.dcm")

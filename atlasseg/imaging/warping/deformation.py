@@ -45,11 +45,14 @@ class Deformation:
         return cls((stage,), fixed_grid, moving_grid)
 
     @classmethod
-    def from_field(cls, grid: Grid, field_mm: ArrayLike) -> "Deformation":
+    def from_field(
+        cls, grid: Grid, field_mm: ArrayLike, moving_grid: Grid | None = None
+    ) -> "Deformation":
         """From each voxel's displacement in LPS mm, with shape (*grid.shape, 3).
 
-        It is linear between voxels, and beyond the grid the displacement at the edge holds. `grid`
-        stands for both images' grids.
+        It is linear between voxels, and beyond the grid the displacement at the edge holds. A field
+        does not say where the moving image lies, so give `moving_grid` if the inverse is to warp
+        onto it. Otherwise `grid` stands for both.
         """
         field = np.asarray(field_mm)
         if field.shape != (*grid.shape, 3):
@@ -57,11 +60,16 @@ class Deformation:
         if not np.isfinite(field).all():
             raise InputError("the displacement field holds NaN or infinite values")
         offsets_mm = np.array(np.moveaxis(field, -1, 0), np.float32, order="C")
-        return cls((Displacement(IDENTITY, grid, offsets_mm, is_cubic=False),), grid, grid)
+        return cls(
+            (Displacement(IDENTITY, grid, offsets_mm, is_cubic=False),), grid, moving_grid or grid
+        )
 
     @classmethod
     def from_sitk(
-        cls, transform: "SimpleITK.Transform | SimpleITK.Image", grid: Grid | None = None
+        cls,
+        transform: "SimpleITK.Transform | SimpleITK.Image",
+        grid: Grid | None = None,
+        moving_grid: Grid | None = None,
     ) -> "Deformation":
         """From a displacement field, as a vector image or a transform; see `from_field`.
 
@@ -69,14 +77,16 @@ class Deformation:
         """
         from atlasseg.formats.images import fields
 
-        return cls.from_field(*fields.field_from_sitk(transform, grid))
+        return cls.from_field(*fields.field_from_sitk(transform, grid), moving_grid)
 
     @classmethod
-    def from_nibabel(cls, image: "nibabel.Nifti1Image") -> "Deformation":
+    def from_nibabel(
+        cls, image: "nibabel.Nifti1Image", moving_grid: Grid | None = None
+    ) -> "Deformation":
         """From a displacement field as ITK and ANTs store it; see `to_nibabel` and `from_field`."""
         from atlasseg.formats.images import fields
 
-        return cls.from_field(*fields.field_from_nibabel(image))
+        return cls.from_field(*fields.field_from_nibabel(image), moving_grid)
 
     def map(self, points_mm: ArrayLike) -> Floats:
         """Where points of the fixed image, of shape (..., 3), lie in the moving image."""
@@ -95,7 +105,7 @@ class Deformation:
 
         Interpolation is linear. Where an image does not reach, the result is `fill`. By default
         that is −1000 for a CT (an image with values under −500) and 0 for any other, such as a
-        dose. A mask is empty there.
+        dose. A mask is empty there. Warp a label map as one mask for each label.
         """
         check_type("the volume to warp", volume, Image, Mask)
         grid = self._grid(grid)

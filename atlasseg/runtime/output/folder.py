@@ -199,7 +199,7 @@ def output_file(path: Path, is_ours: Callable[[Path], bool]) -> Iterator[BinaryI
         check()
         draft.replace(path)
     except OSError as error:
-        raise InputError(f"--out {path}: cannot be written to ({error.strerror})") from error
+        raise InputError(f"{path}: cannot be written to ({error.strerror})") from error
     finally:
         with suppress(OSError):
             draft.unlink()
@@ -276,7 +276,7 @@ def _has_content(path: Path) -> bool:
 
 def _not_ours(path: Path, *, edited: bool = False) -> InputError:
     cause = "has been changed since atlasseg wrote it" if edited else "was not written by atlasseg"
-    return InputError(f"{path}: {cause}, so it is not replaced. Move it, or choose another --out")
+    return InputError(f"{path}: {cause}, so it is not replaced. Move it, or write somewhere else")
 
 
 def _files(folder: Path) -> dict[str, Path]:
