@@ -12,7 +12,7 @@ from atlasseg.formats.layout.parts import check_choices
 from atlasseg.formats.sources import Source, find_case
 from atlasseg.formats.text.site import read_site
 from atlasseg.imaging.arrays import read_only
-from atlasseg.imaging.cases import Author, Structure
+from atlasseg.imaging.cases import Author, Structure, notices_of
 from atlasseg.imaging.grid import Grid, Window
 from atlasseg.imaging.planes.stack import Stack
 from atlasseg.imaging.resample import resample_mask, with_unions
@@ -47,8 +47,7 @@ class Case:
     Attributes:
         ct: The scan, in Hounsfield units.
         structures: The masks by name. In a case that was read, each is on the CT's grid, and
-            read-only. An
-            organ is under its standard name and any other structure under its own.
+            read-only. An organ is under its standard name, and any other structure under its own.
         name: The name of its folder or file.
         notices: What was unusual about its files, and each doubt about a structure's name.
     """
@@ -125,7 +124,7 @@ def case_at(
     notices = (
         *read.notices,
         *(str(each) for each in namings if each.doubtful),
-        *(f"{each.name!r}: {notice}" for each in read.structures for notice in each.notices),
+        *notices_of(read.structures),
     )
     return Case(
         SeriesImage(read.ct.grid, read.ct.voxels, read.stack) if read.stack else read.ct,

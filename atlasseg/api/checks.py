@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from atlasseg.api.cases import SeriesImage
+from atlasseg.api.cases import without_stack
 from atlasseg.formats.limits import check_contourable, check_grid
 from atlasseg.imaging.volumes import Image, Volume
 from atlasseg.runtime.errors import InputError, check_type
@@ -17,8 +17,7 @@ def check_ct(ct: Image, what: str) -> None:
     check_grid(ct.grid, what)
     if not np.isfinite([ct.voxels.min(), ct.voxels.max()]).all():
         raise InputError(f"{what}: has voxels that are not numbers. Fill them with air, −1000 HU")
-    stack = ct.stack if isinstance(ct, SeriesImage) else None
-    check_contourable(ct, max([*ct.grid.spacing_mm, *(stack.gaps_mm if stack else ())]), what)
+    check_contourable(*without_stack(ct), what)
 
 
 def check_placed(volumes: Mapping[str, Volume]) -> None:

@@ -1,7 +1,6 @@
 """Contours a CT in memory."""
 
 import hashlib
-import os
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -19,7 +18,7 @@ from atlasseg.contouring.recipe import Recipe
 from atlasseg.contouring.results import AtlasResult, Finding, Status
 from atlasseg.contouring.verdicts.judge import Contoured
 from atlasseg.formats.dicom.contours.rtstruct_writer import Provenance
-from atlasseg.formats.text.recipes import read_recipe
+from atlasseg.formats.text.recipes import as_recipe
 from atlasseg.imaging.cases import Fingerprint
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.planes.drawing import Holes
@@ -126,7 +125,7 @@ def contour(
     check_ct(ct, "the CT")
     if not isinstance(library, Library):
         raise TypeError("library must be an atlasseg.Library; for a folder, call Library.open()")
-    recipe = recipe if isinstance(recipe, Recipe) else read_recipe(os.fspath(recipe))
+    recipe = as_recipe(recipe)
     dictionary = library.site.dictionary
     names = [organs] if isinstance(organs, str) else [] if organs is None else organs
     asked = [dictionary.require(name) for name in names]

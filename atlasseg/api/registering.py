@@ -1,14 +1,12 @@
 """Registers one CT to another, in the calling process."""
 
-import os
-
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from atlasseg.api.cases import without_stack
 from atlasseg.api.checks import check_ct
 from atlasseg.contouring.recipe import Recipe
-from atlasseg.formats.text.recipes import read_recipe
+from atlasseg.formats.text.recipes import as_recipe
 from atlasseg.imaging.scans import WorkingScan
 from atlasseg.imaging.volumes import Image
 from atlasseg.imaging.warping.deformation import Deformation
@@ -37,9 +35,7 @@ def register(fixed: Image, moving: Image, recipe: AnyPath | Recipe = "default") 
         RegistrationError: The two match under the recipe's `min_similarity`, or one is the wrong
             way round.
     """
-    if not isinstance(recipe, Recipe):
-        recipe = read_recipe(os.fspath(recipe))
-    settings = recipe.registration
+    settings = as_recipe(recipe).registration
     # One thread adds up in one order, so the result is the same on any number of cores.
     with threadpool_limits(1):
         target = _prepared(fixed, "the fixed image", settings)

@@ -1,7 +1,5 @@
 """Compares two masks."""
 
-import math
-
 from atlasseg.api.checks import check_placed
 from atlasseg.api.contouring import Contour
 from atlasseg.imaging.volumes import Mask
@@ -30,6 +28,5 @@ def score(
         check_placed({"auto": auto, "reference": reference})
     if reference.is_empty:
         raise InputError("the reference is empty, so there is nothing to score against")
-    if not 0 <= tolerance_mm < math.inf:
-        raise InputError(f"the tolerance must be 0 mm or more, got {tolerance_mm}")
+    scores.check_tolerance(tolerance_mm)
     return scores.score(auto, reference, tolerance_mm)

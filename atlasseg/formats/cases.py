@@ -5,8 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from atlasseg.formats.authorship import stamp
 from atlasseg.formats.dicom.choice import Choices, choose_series
 from atlasseg.formats.dicom.contours.rtstruct import (
@@ -58,8 +56,7 @@ class Case:
 
     def check_contourable(self) -> None:
         """Raises `InputError` unless the CT is in HU, long enough and without wide gaps."""
-        gaps_mm = self.series.stack.gaps_mm if self.series else np.zeros(0)
-        check_contourable(self.ct, max([*self.ct.grid.spacing_mm, *gaps_mm]), self.source.path)
+        check_contourable(self.ct, self.stack, self.source.path)
 
 
 @dataclass(frozen=True, eq=False)

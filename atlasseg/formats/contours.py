@@ -23,6 +23,7 @@ from atlasseg.formats.subjects import (
     subject_of_series,
 )
 from atlasseg.formats.text.site import Site
+from atlasseg.imaging.cases import notices_of
 from atlasseg.imaging.grid import Grid
 from atlasseg.runtime.errors import InputError
 
@@ -140,7 +141,7 @@ def contours_of(side: Side, other: Side, choices: Choices, wanted: Wanted, site:
     if parts.series is None and parts.structure_set:
         parts = replace(parts, series=_series_beside(parts.structure_set, choices))
     found = read_contours(parts, wanted, site, side.ct_grid)
-    notices = [f"{each.name!r}: {notice}" for each in found.structures for notice in each.notices]
+    notices = notices_of(found.structures)
     return Contours(found.structures, (*parts.notices, *found.notices, *notices))
 
 

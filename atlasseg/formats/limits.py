@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from atlasseg.imaging.grid import Grid
+from atlasseg.imaging.planes.stack import Stack
 from atlasseg.imaging.volumes import Image
 from atlasseg.runtime.errors import InputError
 
@@ -50,10 +51,11 @@ def why_not_hounsfield(ct: Image) -> str:
     )
 
 
-def check_contourable(ct: Image, widest_gap_mm: float, source: object) -> None:
+def check_contourable(ct: Image, stack: Stack | None, source: object) -> None:
     """Contouring needs Hounsfield units, and slices close enough to show an organ."""
     if fault := why_not_hounsfield(ct):
         raise InputError(f"{source}: {fault}")
+    widest_gap_mm = max([*ct.grid.spacing_mm, *(stack.gaps_mm if stack else ())])
     if widest_gap_mm > MAX_CONTOURING_VOXEL_MM:
         raise InputError(
             f"{source}: slices are up to {widest_gap_mm:.3g} mm apart, and contouring needs "

@@ -1,6 +1,7 @@
 """A case's contents, whatever format they came in."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -31,6 +32,11 @@ class Structure:
     notices: tuple[str, ...] = ()
     author: Author = Author.OTHER
     is_target: bool = False
+
+
+def notices_of(structures: Iterable[Structure]) -> list[str]:
+    """Each notice, after the name of its structure."""
+    return [f"{each.name!r}: {notice}" for each in structures for notice in each.notices]
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from atlasseg.imaging.resample import resample_mask
 from atlasseg.imaging.volumes import Mask
 from atlasseg.metrics.path_length import added_path_length_mm
 from atlasseg.metrics.surface import surface_gaps
+from atlasseg.runtime.errors import InputError
 
 SURFACE_TOLERANCE_MM = 2.0
 PATH_TOLERANCE_MM = 1.0
@@ -28,6 +29,12 @@ class Scores:
     hd95_mm: float = math.inf
     mean_surface_distance_mm: float = math.inf
     centroid_shift_mm: float = math.inf
+
+
+def check_tolerance(tolerance_mm: float) -> None:
+    """Raises `InputError` unless a user's tolerance can be that of a surface Dice."""
+    if not 0 <= tolerance_mm < math.inf:
+        raise InputError(f"the tolerance must be 0 mm or more, got {tolerance_mm}")
 
 
 def score(auto: Mask | None, reference: Mask, tolerance_mm: float = SURFACE_TOLERANCE_MM) -> Scores:

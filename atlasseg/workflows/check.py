@@ -18,7 +18,7 @@ from atlasseg.contouring.verdicts.wording import Code
 from atlasseg.formats.cases import Case
 from atlasseg.formats.mask_files import Wanted
 from atlasseg.formats.sources import Source
-from atlasseg.imaging.cases import volume_digest
+from atlasseg.imaging.cases import notices_of, volume_digest
 from atlasseg.imaging.resample import with_unions
 from atlasseg.imaging.scans import WorkingScan
 from atlasseg.metrics.differences import Differences
@@ -117,6 +117,6 @@ def _notices(
             yield f"{naming}, and was not checked"
         elif naming.name != naming.organ:
             yield str(naming)
-        yield from (f"{naming.name!r}: {notice}" for notice in structure.notices)
+        yield from notices_of([structure])
     if lacking := [each.organ.name for each in ours if each.mask and each.organ.name not in done]:
         yield f"the case has no contour of {', '.join(lacking)}"

@@ -26,7 +26,7 @@ from atlasseg.formats.limits import why_not_hounsfield
 from atlasseg.formats.sources import find_case
 from atlasseg.formats.text.site import Site
 from atlasseg.formats.text.tables import write_csv
-from atlasseg.imaging.cases import Author
+from atlasseg.imaging.cases import Author, notices_of
 from atlasseg.imaging.volumes import Mask
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output.folder import output_folder
@@ -69,7 +69,7 @@ def convert(
         namings = name_structures(case.structures, site.dictionary, _body(case))
         drawn = _drawn(case, namings, site.dictionary)
         names = [(d.organ.name if to == "nifti" else d.organ.roi_name) if d else "" for d in drawn]
-        notices = [*case.notices, *(f"{s.name!r}: {n}" for s in case.structures for n in s.notices)]
+        notices = [*case.notices, *notices_of(case.structures)]
         notices += filter(None, [why_not_hounsfield(case.ct)])
         with output.files(replacing=lambda _: True) as folder:
             notices += _write(folder, to, case, list(filter(None, drawn)), site)

@@ -15,7 +15,7 @@ from atlasseg.formats.sources import Source
 from atlasseg.formats.text.site import Site
 from atlasseg.imaging.resample import with_unions
 from atlasseg.imaging.volumes import Mask
-from atlasseg.metrics.scores import SURFACE_TOLERANCE_MM, Scores, score
+from atlasseg.metrics.scores import SURFACE_TOLERANCE_MM, Scores, check_tolerance, score
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.paths import AnyPath
 from atlasseg.workflows.same_subject import subject_differences
@@ -44,8 +44,7 @@ def compare(
 
     Raises `InputError` if the two are known to be of different patients, frames or scans.
     """
-    if not 0 <= tolerance_mm < float("inf"):
-        raise InputError(f"the tolerance must be 0 mm or more, got {tolerance_mm}")
+    check_tolerance(tolerance_mm)
     auto, reference = Path(auto), Path(reference)
     site, choices = site or Site(), choices or Choices()
     dictionary = site.dictionary

@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 from atlasseg.anatomy.naming import Naming, name_structures, organ_masks, organ_named
 from atlasseg.anatomy.organs import Dictionary, standard_dictionary
 from atlasseg.contouring.atlases.rules import Measures
-from atlasseg.imaging.cases import Author, Fingerprint, Structure, joint_digest, volume_digest
+from atlasseg.imaging.cases import (
+    Author,
+    Fingerprint,
+    Structure,
+    joint_digest,
+    notices_of,
+    volume_digest,
+)
 from atlasseg.imaging.planes.stack import Stack
 from atlasseg.imaging.scans import WorkingScan
 from atlasseg.imaging.volumes import Image, Mask
@@ -69,7 +76,7 @@ def make_atlas(case: Patient, dictionary: Dictionary, details_mm: Collection[flo
     used = [s for n, s in zip(namings, structures, strict=True) if n.organ]
     masks = {o: mask.reoriented() for o, mask in organ_masks(namings, structures).items()}
     fault = "" if masks else f"its contours are {_OURS}" if ours else _NO_ORGAN
-    notices = [*case.notices, *(f"{s.name!r}: {n}" for s in used for n in s.notices)]
+    notices = [*case.notices, *notices_of(used)]
     if ours and masks:
         notices.append(f"left out, as {_OURS}: {', '.join(ours)}")
     entry = AtlasEntry(

@@ -63,6 +63,11 @@ class DicomFile:
         """Whether it is a DICOM Segmentation."""
         return self.sop_class in _SEGMENTATION_CLASSES
 
+    @property
+    def has_contours(self) -> bool:
+        """Whether it is a structure set or a segmentation."""
+        return self.is_structure_set or self.is_segmentation
+
     def text(self, keyword: str) -> str:
         """A tag of the header as text. Empty if it is absent."""
         return text(self.header, keyword)

@@ -136,7 +136,7 @@ def _add_dicom(contents: Contents, paths: Sequence[Path]) -> None:
             continue
         if file is None:
             continue
-        contents.has_structure_set |= file.is_structure_set or file.is_segmentation
+        contents.has_structure_set |= file.has_contours
         if file.text("Modality") in ("CT", "MR", "PT") and "Rows" in file.header:
             contents.patients.add(file.text("PatientID"))
             if file.is_ct:

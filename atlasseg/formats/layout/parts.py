@@ -122,7 +122,7 @@ def find_parts(
         *(file.path for file in (structure_set, *segmentations) if file),
     }
     if not with_contours:
-        used |= {*masks, *(file.path for file in listing.dicom if _is_contours(file))}
+        used |= {*masks, *(file.path for file in listing.dicom if file.has_contours)}
     notices = (
         *passed_over(list(filter(_is_surely_mask, foreign)), "it is named for another case"),
         *_unread(listing, used, series, image),
@@ -193,15 +193,11 @@ def _only(scans: Sequence[Path], listing: Listing) -> Path:
     return scans[0]
 
 
-def _is_contours(file: DicomFile) -> bool:
-    return file.is_structure_set or file.is_segmentation
-
-
 def _contours(
     listing: Listing, masks: Sequence[Path], choices: Choices, has_series: bool, as_atlas: bool
 ) -> tuple[DicomFile | None, list[DicomFile], list[Path]]:
     """What the user names; or else, in this order, a structure set, segmentations or masks."""
-    files = [file for file in listing.dicom if _is_contours(file)]
+    files = [file for file in listing.dicom if file.has_contours]
     named_files = [
         f for f in files if any(names_structure_set(c, f) for c in choices.structure_sets)
     ]
@@ -237,11 +233,11 @@ def _unread(
     files = [file for file in listing.dicom if file.path not in used]
     scans = [each for each in images if not _is_surely_mask(each)]
     contours = [
-        *(f.path for f in files if _is_contours(f)),
+        *(f.path for f in files if f.has_contours),
         *(each for each in images if each not in used and _is_surely_mask(each)),
     ]
     if image:
-        scans += [file.path for file in files if not _is_contours(file)]
+        scans += [file.path for file in files if not file.has_contours]
     ct = image.name if image else "the DICOM series"
     yield from passed_over(scans, f"the CT is {ct}" if image or series else "it is no mask")
     yield from passed_over(contours, "other contours are used (--structure-set chooses)")
@@ -258,7 +254,7 @@ def check_choices(choices: Choices, sources: Sequence[Source]) -> None:
         if not (series or contours):
             return
         with suppress(InputError), listed(source) as listing:
-            files, images = list(filter(_is_contours, listing.dicom)), listing.images
+            files, images = [f for f in listing.dicom if f.has_contours], listing.images
             contours -= {c for c in contours if any(names_structure_set(c, f) for f in files)}
             contours -= {c for c in contours if any(names_masks(c, each) for each in images)}
             series -= {c for c in series if any(names_image(c, each) for each in images)}

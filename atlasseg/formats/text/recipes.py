@@ -25,6 +25,11 @@ def read_recipe(name_or_path: str | os.PathLike[str] = "default") -> Recipe:
     return validated({"name": Path(file.name).stem} | _with_base(file), Recipe, file)
 
 
+def as_recipe(recipe: Recipe | str | os.PathLike[str]) -> Recipe:
+    """The recipe itself, or the one of this name or file."""
+    return recipe if isinstance(recipe, Recipe) else read_recipe(os.fspath(recipe))
+
+
 def _with_base(file: Traversable) -> dict[str, Any]:
     """Each table that the file lacks comes whole from the built-in recipe that it is based on."""
     table = read_table(file)

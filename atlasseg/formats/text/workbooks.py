@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
+from atlasseg.formats.text.files import read_bytes
 from atlasseg.runtime.errors import InputError, reading
 
 _REMEDY = "Save it as an Excel workbook (.xlsx) with no password, or as CSV UTF-8"
@@ -51,11 +52,7 @@ def read_worksheets(path: Path, max_bytes: int) -> dict[str, list[list[str]]]:
 
 
 def _checked_content(path: Path, max_bytes: int) -> bytes:
-    if path.stat().st_size > max_bytes:
-        raise InputError(
-            f"{path}: is too large. The limit for such a file is {max_bytes / 1e6:g} MB"
-        )
-    content = path.read_bytes()
+    content = read_bytes(path, max_bytes)
     if content.startswith(_OLD_OFFICE):
         raise InputError(f"{path}: is an old .xls workbook, or has a password. {_REMEDY}")
     with ZipFile(io.BytesIO(content)) as archive:

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from atlasseg.anatomy.organs import Organ
@@ -173,9 +174,12 @@ class _Batch:
             raise InputError(f"{case.source.path}: {error}") from error
         return _Running(case, result, underway)
 
+    @cached_property
+    def _names(self) -> set[str]:
+        return {each.name for each in self.sources}
+
     def _folder_name(self, source: Source, origin: Origin) -> str:
-        reserved = {each.name for each in self.sources}
-        name = folder_name(self.output, source, origin, reserved, self.job.is_same_case)
+        name = folder_name(self.output, source, origin, self._names, self.job.is_same_case)
         if name != source.name:
             self.progress.notice(f"{source.name} is another case's output, so this is {name}")
         return name
