@@ -75,5 +75,6 @@ nav:
       - speed.md
   - Explanation:
       - method.md
+      - learning.md
       - glossary.md
       - architecture.md

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from atlasseg.api.registering import register as register
     from atlasseg.api.scoring import score as score
     from atlasseg.api.writing import write_rtstruct as write_rtstruct
+    from atlasseg.contouring.results import DiceEstimate as DiceEstimate
     from atlasseg.contouring.results import Finding as Finding
     from atlasseg.contouring.verdicts.wording import Code as Code
     from atlasseg.imaging.grid import Grid as Grid
@@ -45,6 +46,7 @@ _HOMES = {
     "staple": "api.consensus",
     "steps": "api.consensus",
     "vote": "api.consensus",
+    "DiceEstimate": "contouring.results",
     "Finding": "contouring.results",
     "Code": "contouring.verdicts.wording",
     "Grid": "imaging.grid",

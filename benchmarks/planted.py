@@ -1,7 +1,7 @@
 """How many planted errors `check` catches, and how many untouched contours it flags.
 
 It takes the automatic contours from the output of `atlasseg validate` on OpenKBP, fits limits on
-half A, and measures on half B. It measures `segment`'s own flags both ways round.
+half A, and measures on half B.
 """
 
 import argparse
@@ -19,17 +19,15 @@ from atlasseg.contouring.verdicts.findings import distances_mm
 from atlasseg.contouring.verdicts.judge import Contoured
 from atlasseg.contouring.verdicts.limits import fit, limit_for
 from atlasseg.contouring.verdicts.second_opinion import second_opinion
-from atlasseg.contouring.verdicts.wording import Code
 from atlasseg.formats.cases import read_own_masks
 from atlasseg.formats.images.files import read_image, read_mask
 from atlasseg.imaging.grid import Grid, translation
 from atlasseg.imaging.resample import resample_mask
 from atlasseg.imaging.volumes import Mask
 from atlasseg.metrics.differences import Differences, differences
-from atlasseg.validation.scores import CaseScores, Scored
+from atlasseg.validation.scores import CaseScores
 
 ORGANS = standard_dictionary()
-MAX_FLAGGED = 0.25
 SHIFT_MM, OVERRUNS_MM = 10, (15, 20)
 
 
@@ -80,29 +78,6 @@ def island(mask: Mask, direction: np.ndarray) -> np.ndarray:
     points_mm = mask.grid.to_world(np.moveaxis(np.indices(mask.grid.shape), 0, -1))
     away_mm = np.linalg.norm(points_mm - centre_mm, axis=-1)
     return away_mm <= np.sort(away_mm, axis=None)[round(1 / mask.grid.voxel_cc) - 1]
-
-
-def flagged(scores: list[Scored], least_agreement: float) -> np.ndarray:
-    """The statuses that `segment` gives with this limit, and its other rules as they are."""
-    others = [any(f.code != Code.ATLASES_DISAGREE for f in s.result.findings) for s in scores]
-    return np.array(others) | [(s.result.low_agreement or 0) < least_agreement for s in scores]
-
-
-def held_out(tuning: list[Scored], confirming: list[Scored]) -> tuple[np.ndarray, np.ndarray]:
-    """Which are flagged under the limit that the others set, and which are the worst tenth."""
-    limits = np.arange(0.3, 0.8, 0.005)
-    limit = max(each for each in limits if flagged(tuning, each).mean() <= MAX_FLAGGED)
-    print(f"segment: the limit on low agreement is {limit:.3f}")
-    dice = np.array([each.main.dice for each in confirming])
-    return flagged(confirming, limit), dice <= np.quantile(dice, 0.1)
-
-
-def report_flags(first: list[Scored], second: list[Scored]) -> None:
-    ways = {"set on A, on B": held_out(first, second), "set on B, on A": held_out(second, first)}
-    ways["both together"] = np.hstack(list(ways.values()))
-    for way, (flags, worst) in ways.items():
-        caught = f"{flags[worst].sum()} of the worst {worst.sum()}"
-        print(f"segment, {way}: flags {caught}, and {flags.mean():.1%} of {len(flags)}")
 
 
 def contours_of(
@@ -168,11 +143,6 @@ def main() -> None:
         [CaseScores.model_validate_json((folder / n / "scores.json").read_bytes()) for n in half]
         for half in halves(library)
     )
-    fair = [
-        [s for case in half for s in case.organs if not s.reference_flaw]
-        for half in (first, second)
-    ]
-    report_flags(*fair)
     limits = limits_from(first, library, folder)
     report_check(list(checked(second, library, folder, limits)))
     print(*limits.items(), sep="\n")

@@ -41,6 +41,8 @@ def report_scaling(one: Run, two: Run) -> None:
 
 
 def clinical(library: Path, work: Path, unit_s: float, scan: Path) -> None:
+    # The first run on a library learns from it.
+    print(f"first on {scan.name}: {segment(scan, library, work / 'first', '--workers', 2)}")
     for recipe in "default", "fast":
         run = segment(scan, library, work / recipe, "--pipeline", recipe, "--workers", 2)
         dice = [
@@ -64,8 +66,9 @@ def large_atlases(library: Path, work: Path) -> None:
             grid = Grid.from_spacing((512, 512, 200), voxel_mm, origin_mm)
             hu = rescale(ct, grid).voxels.astype(np.int16) + np.int16(n // len(names))
             write_nifti_case(folder, Image(grid, hu), masks_in(case))
-    run = segment(work / "large" / "020", work / "large", work / "large-out", "--workers", 2)
-    print(f"100 large atlases: {run}")
+    for name in "with learning", "later":
+        run = segment(work / "large" / "020", work / "large", work / "large-out", "--workers", 2)
+        print(f"100 large atlases, {name}: {run}")
 
 
 def many_cases(library: Path, work: Path) -> None:

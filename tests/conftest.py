@@ -22,10 +22,12 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _session():
-    """Idle BLAS threads would spin on the cores that other tests need."""
+def _session(tmp_path_factory):
+    """Idle BLAS threads would spin on cores that other tests need. The user's cache is spared."""
     with pytest.MonkeyPatch.context() as patch, threadpool_limits(1), commands.AT_THE_END:
         patch.setenv("OPENBLAS_NUM_THREADS", "1")
+        for variable in "XDG_CACHE_HOME", "LOCALAPPDATA":
+            patch.setenv(variable, str(tmp_path_factory.getbasetemp()))
         yield
 
 

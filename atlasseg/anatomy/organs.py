@@ -6,13 +6,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from atlasseg.anatomy.spelling import Side, Spelling, readings, spelling
 from atlasseg.anatomy.wording import Gist, gist, gists, plain
 from atlasseg.runtime.errors import InputError
 
+RegionName: TypeAlias = Literal[
+    "orbit", "chiasm", "ear", "brainstem", "spine", "gland", "bone", "large", "other"
+]
 _SIDES: dict[str, Side] = {"_L": "left", "_R": "right"}
+_BY_SIDE = {"colour", "fma", "if_eyeball", "inside", "between"}
 
 
 @dataclass(frozen=True)
@@ -20,7 +24,9 @@ class Organ:
     """`name` names files and results. `roi_name` is what the planning system shows.
 
     A `tube` runs down the neck to wherever its contour was stopped, and `joins` an organ above it.
-    A `bone` is not registered a second time, and only a plate's worth of metal in it is flagged.
+    Only a plate's worth of metal in a `bone` is flagged.
+    Its `region` says how it is registered on sharp scans. If it `mirrors`, it is its own or its
+    twin's mirror image. It lies `inside` an organ, `apart_from` one, or runs `between` two.
     One `in_pieces` may rightly have several. A chest scan may show one that is not `in_head`.
     A structure of this name that is the size of an eyeball is the organ `if_eyeball`.
     """
@@ -38,6 +44,11 @@ class Organ:
     in_pieces: bool = False
     in_head: bool = True
     if_eyeball: str | None = None
+    region: RegionName = "other"
+    mirrors: bool = False
+    inside: str | None = None
+    apart_from: str | None = None
+    between: tuple[str, ...] = ()
 
     @property
     def side(self) -> Side | None:
@@ -54,6 +65,17 @@ class Organ:
         """The name of the same organ on the other side."""
         other = {"_L": "_R", "_R": "_L"}.get(self.name[-2:])
         return other and self.name[:-2] + other
+
+    @property
+    def kind(self) -> str:
+        """What it has in common with its twin, and with no other organ."""
+        return f"{self.name[:-2]}_L/R" if self.twin else self.name
+
+    @property
+    def neighbours(self) -> tuple[str, ...]:
+        """The organs that must be drawn first, since this one is fitted to them."""
+        named = self.joins, self.inside, self.apart_from, *self.between
+        return tuple(dict.fromkeys(name for name in named if name))
 
     @property
     def rgb(self) -> tuple[int, ...]:
@@ -143,7 +165,7 @@ def _entries() -> dict[str, dict[str, Any]]:
     entries = dict(table["single"])
     for stem, entry in table["paired"].items():
         for n, (suffix, side) in enumerate(_SIDES.items()):
-            own = {key: entry[key][n] for key in entry.keys() & {"colour", "fma", "if_eyeball"}}
+            own = {key: entry[key][n] for key in entry.keys() & _BY_SIDE}
             for key in entry.keys() & {"aliases", "also"}:
                 own[key] = [f"{alias} {side}" for alias in entry[key]]
             entries[stem + suffix] = entry | own
@@ -151,8 +173,9 @@ def _entries() -> dict[str, dict[str, Any]]:
 
 
 def _organ(name: str, entry: Mapping[str, Any]) -> Organ:
-    fields = {key: value for key, value in entry.items() if key not in ("aliases", "also")}
-    return Organ(name, name, aliases=tuple(entry.get("aliases", ())), **fields)
+    fields = {key: value for key, value in entry.items() if key != "also"}
+    lists = {key: tuple(entry.get(key, ())) for key in ("aliases", "between")}
+    return Organ(name, name, **{"mirrors": True, **fields, **lists})
 
 
 @cache

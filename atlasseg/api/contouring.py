@@ -15,7 +15,7 @@ from atlasseg.api.checks import check_ct
 from atlasseg.api.library import Library
 from atlasseg.contouring.plan import plan_organs
 from atlasseg.contouring.recipe import Recipe
-from atlasseg.contouring.results import AtlasResult, Finding, Status
+from atlasseg.contouring.results import AtlasResult, DiceEstimate, Finding, Status
 from atlasseg.contouring.verdicts.judge import Contoured
 from atlasseg.formats.dicom.contours.rtstruct_writer import Provenance
 from atlasseg.formats.text.recipes import as_recipe
@@ -54,6 +54,11 @@ class Contour:
     def findings(self) -> tuple[Finding, ...]:
         """Each doubt about it, with its code, its numbers and the slices to look at."""
         return self.contoured.result.findings
+
+    @property
+    def estimate(self) -> DiceEstimate | None:
+        """Its likely Dice, with a range. None unless the library has enough patients to tell."""
+        return self.contoured.result.estimate
 
     @property
     def volume_cc(self) -> float:

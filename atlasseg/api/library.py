@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -21,6 +22,7 @@ from atlasseg.runtime.paths import AnyPath
 from atlasseg.runtime.progress import Progress
 from atlasseg.runtime.scheduling import InProcess, Runner
 from atlasseg.workflows.batch.atlases import announce, check_each_lends, load_library
+from atlasseg.workflows.batch.learning import learned
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -93,7 +95,8 @@ class Library:
     def session(self, details_mm: Collection[float], client: "Client | None") -> Session:
         """The atlases as `contour` needs them: at these voxel sizes, on this client's workers."""
         if (key := (client, frozenset(details_mm))) not in self._sessions:
-            self._sessions[key] = Session(self._prepared(_runner(client), sorted(details_mm)))
+            library = self._prepared(_runner(client), sorted(details_mm))
+            self._sessions[key] = Session(library, partial(learned, progress=_Logged()))
         return self._sessions[key]
 
     def _prepared(self, runner: Runner, details_mm: Sequence[float]) -> prepared.Library:

@@ -99,6 +99,7 @@ def print_result(result: "CaseResult", truth: "Comparison | None" = None) -> Non
                 "Status": organ.status,
                 "cm³": f"{organ.volume_cc:.2f}",
                 "Dice": "" if dice is None else f"{dice:.2f}",
+                "Likely Dice": str(organ.estimate or ""),
                 "Atlases": str(organ.atlas_count),
                 "Dice with truth": f"{scores.dice:.3f}" if scores else "",
                 "HD95 mm": f"{scores.hd95_mm:.1f}" if scores else "",

@@ -11,13 +11,14 @@ from atlasseg.runtime.errors import InputError
 class OrganPlan:
     """The organs to give back, and those to make.
 
-    These are also a union's parts, what a tube joins, and the other of a pair to compare with.
-    `outlined` come from the scan's skin, and `fused` from the atlases.
+    These are also a union's parts, the neighbours that an organ is fitted to, and its twin.
+    `outlined` come from the scan's skin, and `fused` from the atlases, which have the `lent`.
     """
 
     wanted: tuple[Organ, ...]
     fused: tuple[Organ, ...]
     outlined: tuple[Organ, ...]
+    lent: tuple[Organ, ...]
     is_whole_library: bool
 
 
@@ -30,13 +31,23 @@ def plan_organs(asked: Sequence[Organ], dictionary: Dictionary, lent: Collection
         raise InputError(f"no atlas has {names}. The library has {', '.join(sorted(present))}")
     wanted = [organ for organ in dictionary if organ in asked] or offered
     needed = {name for organ in wanted for name in organ.parts or [organ.name]}
-    needed |= present & {dictionary[n].joins or dictionary[n].twin or "" for n in needed}
-    made = [organ for organ in dictionary if organ.name in needed]
-    # A tube comes after the organ that it joins.
-    fused = sorted((o for o in made if not o.is_body), key=lambda o: o.joins is not None)
+    needed |= present & {dictionary[name].twin or "" for name in needed}
+    all_lent = tuple(organ for organ in dictionary if organ.name in lent)
     return OrganPlan(
         tuple(wanted),
-        fused=tuple(fused),
-        outlined=tuple(organ for organ in made if organ.is_body),
+        fused=_after_their_neighbours(
+            [o for o in dictionary if o.name in needed and not o.is_body], all_lent
+        ),
+        outlined=tuple(organ for organ in dictionary if organ.name in needed and organ.is_body),
+        lent=all_lent,
         is_whole_library=not asked,
     )
+
+
+def _after_their_neighbours(organs: Sequence[Organ], lent: Sequence[Organ]) -> tuple[Organ, ...]:
+    """The organs, each after those of its neighbours that are lent."""
+    ordered: list[Organ] = []
+    for organ in organs:
+        neighbours = [each for each in lent if each.name in organ.neighbours]
+        ordered += [*_after_their_neighbours(neighbours, lent), organ]
+    return tuple(dict.fromkeys(ordered))

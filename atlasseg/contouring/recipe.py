@@ -5,12 +5,14 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from atlasseg.anatomy.organs import Organ
 from atlasseg.fusion.settings import FusionSettings, Steps, TubeSettings
 from atlasseg.registration.settings import (
     AllAtlases,
+    Refinement,
+    Region,
     RegistrationSettings,
     SelectionSettings,
-    SplineLevel,
 )
 from atlasseg.runtime.settings import Settings
 from atlasseg.runtime.text import as_text
@@ -28,6 +30,13 @@ class ReviewLimits(Settings):
     # Set on half of OpenKBP, to flag under a quarter of its organs; see docs/accuracy.md.
     min_agreement: float = Field(default=0.54, ge=0, le=1)
     min_similarity: float = Field(default=0.45, ge=-1, le=1)
+    estimate: bool = False
+
+
+class AnatomySettings(Settings):
+    """Whether a contour is mended to the dictionary's rules. It is flagged by them in any case."""
+
+    mend: bool = False
 
 
 class Recipe(Settings):
@@ -36,10 +45,22 @@ class Recipe(Settings):
     name: Annotated[str, AfterValidator(_folder_name)]
     registration: RegistrationSettings
     selection: SelectionSettings = AllAtlases()
-    refinement: SplineLevel | None = None
+    refinement: Refinement | None = None
     fusion: FusionSettings
     tubes: TubeSettings = TubeSettings()
+    anatomy: AnatomySettings = AnatomySettings()
     review: ReviewLimits = ReviewLimits()
+
+    @property
+    def corrects(self) -> bool:
+        """Whether a corrector is to be learned. It acts only on organs that have a region."""
+        return self.fusion.corrector and bool(self.refinement and self.refinement.regions)
+
+    def region_of(self, organ: Organ) -> Region | None:
+        """How the organ is refined on sharp scans, if the recipe says."""
+        name = "bone" if organ.bone else organ.region
+        regions = self.refinement.regions if self.refinement else ()
+        return next((region for region in regions if region.name == name), None)
 
     @property
     def local_detail_mm(self) -> float:

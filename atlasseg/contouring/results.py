@@ -36,6 +36,27 @@ class Finding(_Record):
     z_mm: tuple[float, ...] = ()
 
 
+class DiceEstimate(_Record):
+    """The Dice that a clinician's contour is likely to have with ours.
+
+    Attributes:
+        dice: The estimate itself.
+        low: The lower end of its range, which holds eight of ten contours.
+        high: The upper end.
+        usual: The usual Dice of this kind of organ, on the library's own patients.
+        limit: The estimate under which this kind of organ is flagged.
+    """
+
+    dice: float
+    low: float
+    high: float
+    usual: float
+    limit: float
+
+    def __str__(self) -> str:
+        return f"{self.dice:.2f} ({self.low:.2f} to {self.high:.2f})"
+
+
 class OrganResult(_Record):
     """A failed organ is not exported, and its volume is zero."""
 
@@ -50,7 +71,18 @@ class OrganResult(_Record):
     low_agreement: float | None = None
     similarity: float | None = None
     median_hu: float | None = None
+    corrected: bool = False
+    estimate: DiceEstimate | None = None
     dice_with_automatic: float | None = None
+
+    def estimate_columns(self) -> dict[str, float | None]:
+        """The estimate as a table has it."""
+        figures = self.estimate.model_dump() if self.estimate else {}
+        return {
+            "estimated_dice": figures.get("dice"),
+            "estimated_dice_low": figures.get("low"),
+            "estimated_dice_high": figures.get("high"),
+        }
 
 
 class AtlasResult(_Record):

@@ -1,15 +1,19 @@
 """Keeps the workers and a prepared library from one case to the next."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
+from atlasseg.anatomy.organs import Organ
 from atlasseg.anatomy.skin import skin_outline
 from atlasseg.contouring.alignment import Alignment
 from atlasseg.contouring.atlases.library import Library
 from atlasseg.contouring.atlases.selection import Selector
+from atlasseg.contouring.learning.course import has_to_learn
+from atlasseg.contouring.learning.knowledge import Knowledge
 from atlasseg.contouring.method import Graph, Target, contour_scan
-from atlasseg.contouring.one_organ import as_exported
+from atlasseg.contouring.organs.finishing import as_exported
 from atlasseg.contouring.outcome import Outcome, collect
 from atlasseg.contouring.plan import OrganPlan
 from atlasseg.contouring.recipe import Recipe
@@ -19,9 +23,11 @@ from atlasseg.imaging.cases import Fingerprint
 from atlasseg.imaging.planes.stack import Stack
 from atlasseg.imaging.scans import WorkingScan
 from atlasseg.imaging.volumes import Image
-from atlasseg.registration.prepare import prepare
+from atlasseg.registration.prepare import prepare_each
 from atlasseg.registration.settings import RegistrationSettings
 from atlasseg.runtime.scheduling import Pending
+
+Learn: TypeAlias = Callable[[Library, Sequence[Organ], Recipe], Knowledge]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,12 +49,15 @@ class Underway:
 class Session:
     """Contours any number of scans from one library, wherever that library's runner works.
 
-    A recipe must ask only for voxel sizes at which the atlases were prepared.
+    A recipe must ask only for voxel sizes at which the atlases were prepared. `learn` is called
+    when a recipe is first used.
     """
 
-    def __init__(self, library: Library) -> None:
+    def __init__(self, library: Library, learn: Learn) -> None:
         self.library, self.runner = library, library.runner
         self._selector = Selector(library)
+        self._learn = learn
+        self._knowledge: dict[tuple[Recipe, tuple[Organ, ...]], Pending[Knowledge] | None] = {}
 
     @property
     def cases_ahead(self) -> int:
@@ -65,7 +74,7 @@ class Session:
         rank: int = 0,
     ) -> Underway:
         """Begin on a new CT. An atlas that is this very scan is left out."""
-        scans = {detail_mm: prepare(ct, detail_mm, stack) for detail_mm in recipe.details_mm}
+        scans = prepare_each(ct, recipe.details_mm, stack)
         itself = {
             name: omission(AtlasCode.SAME_SCAN)
             for name, entry in self.library.entries.items()
@@ -83,6 +92,15 @@ class Session:
                 self._selector.submit, left_out=target.left_out, recipe=recipe, rank=target.rank
             )
             earlier = registered.get(recipe.registration, {})
-            graphs.append(contour_scan(target, self.library, plan, recipe, select, earlier))
+            known = self._known(plan.lent, recipe)
+            graphs.append(contour_scan(target, self.library, plan, recipe, select, earlier, known))
             registered[recipe.registration] = graphs[-1].registrations
         return graphs
+
+    def _known(self, organs: tuple[Organ, ...], recipe: Recipe) -> Pending[Knowledge] | None:
+        if (key := (recipe, organs)) not in self._knowledge:
+            known = None
+            if has_to_learn(self.library, recipe):
+                known = self.runner.send(self._learn(self.library, organs, recipe))
+            self._knowledge[key] = known
+        return self._knowledge[key]

@@ -19,20 +19,28 @@ from atlasseg.fusion.labels import (
 )
 from atlasseg.fusion.settings import Staple, Steps, Vote
 from atlasseg.imaging.arrays import Bools, Floats
+from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.volumes import Image
 
 # No prior is so sure that the atlases cannot overrule it.
 _PRIOR_FLOOR = 0.01
+# More smoothing than this share of its depth would wipe out a thin organ's ends.
+_MAX_DEPTH_SHARE = 0.6
+_DEPTH_ATLASES = 3
 _FACES = ndimage.generate_binary_structure(3, 1).astype(np.float32)
 _FACES[1, 1, 1] = 0
 
 
 @dataclass(frozen=True, eq=False)
 class Fusion:
-    """`support` runs from 0 to 1, and half or more is organ. `vote` is the atlases' plain mean."""
+    """`support` runs from 0 to 1, and half or more is organ.
+
+    `vote` is the atlases' plain mean, and `weighted` that of those chosen at each voxel.
+    """
 
     support: Image
     vote: Image
+    weighted: Image
     converged: bool = True
 
 
@@ -43,29 +51,31 @@ def fuse(
     vote = Image(labels.grid, labels.mean_share())
     split = (vote.voxels > 0) & (vote.voxels < 1)
     if isinstance(settings, Vote) or not split.any():
-        return Fusion(vote, vote)
+        return Fusion(vote, vote, vote)
     chosen = _chosen(labels, split, settings)
     support = vote.voxels.copy()
     support[split] = chosen.mean_share()
+    share = Image(labels.grid, support.copy())
     # Where the chosen atlases all agree, that settles it, and says nothing of their performance.
     disputed = (support > 0) & (support < 1)
     if not disputed.any():
-        return Fusion(Image(labels.grid, support), vote)
+        return Fusion(share, vote, share)
     result = estimate(chosen.at(disputed[split]), _prior(vote.voxels, support, disputed, settings))
     if settings.cut == "half":
         support[disputed] = expit(result.log_odds)
-        return Fusion(Image(labels.grid, support), vote, result.converged)
-    share = Image(labels.grid, support.copy())
+        return Fusion(Image(labels.grid, support), vote, share, result.converged)
     # Odds multiply over the atlases. Their mean keeps a slope across the edge to cut anywhere on.
     support[disputed] = expit(2 * result.log_odds / len(chosen.shares))
     shape = Image(labels.grid, support)
-    scatter_mm = min(_scatter_mm(labels, vote), settings.max_smoothing_mm)
+    scatter_mm = min(
+        _scatter_mm(labels, vote), settings.max_smoothing_mm, _MAX_DEPTH_SHARE * _depth_mm(labels)
+    )
     if settings.contrast and hu:
         evidence = settings.contrast * grey_log_odds(hu, share)
         # A softer edge leaves the grey values room to move it.
         shape = tilted(_smoothed(shape, settings.prior_blur * scatter_mm), evidence)
     voxels = share.voxels.sum(dtype=float) * _median_over_mean(labels, share.voxels)
-    return Fusion(_with_volume(_smoothed(shape, scatter_mm), voxels), vote, result.converged)
+    return Fusion(_with_volume(_smoothed(shape, scatter_mm), voxels), vote, share, result.converged)
 
 
 def _chosen(labels: PropagatedLabels, voxels: Bools, settings: Staple | Steps) -> RankedLabels:
@@ -104,10 +114,21 @@ def _scatter_mm(labels: PropagatedLabels, vote: Image) -> float:
     apart = sum(
         np.abs(each - mean).sum(where=each != ABSTAIN, dtype=float) for each in labels.shares
     )
-    atlas_counts = labels.atlas_counts()
-    slopes = np.gradient(np.pad(mean, 1, "edge"), *labels.grid.spacing_mm)
-    edge = (np.linalg.norm(slopes, axis=0)[1:-1, 1:-1, 1:-1] * atlas_counts).sum()
+    edge = (_steepness(mean, labels.grid) * labels.atlas_counts()).sum()
     return float(apart / max(edge, 1e-6))
+
+
+def _depth_mm(labels: PropagatedLabels) -> float:
+    """The organ's volume over its surface in the best atlases: half the radius of a nerve."""
+    best = [np.where(each == ABSTAIN, 0, each) for each in labels.shares[:_DEPTH_ATLASES]]
+    surface = sum(_steepness(each.astype(np.float32), labels.grid).sum() for each in best)
+    return float(np.sum(best, dtype=float) / surface) if surface else np.inf
+
+
+def _steepness(values: Floats, grid: Grid) -> Floats:
+    """The length of the gradient, per mm."""
+    slopes = np.gradient(np.pad(values, 1, "edge"), *grid.spacing_mm)
+    return np.asarray(np.linalg.norm(slopes, axis=0)[1:-1, 1:-1, 1:-1])
 
 
 def _smoothed(support: Image, sigma_mm: float) -> Image:

@@ -9,7 +9,7 @@ from scipy import ndimage
 from scipy.special import expit, logit
 
 from atlasseg.imaging.arrays import Floats, Ints
-from atlasseg.imaging.contrast import SOFT_RANGE, soft_windowed
+from atlasseg.imaging.contrast import SOFT_RANGE, windowed
 from atlasseg.imaging.resample import rescale
 from atlasseg.imaging.volumes import Image
 
@@ -26,7 +26,7 @@ _SUPPORT_FLOOR = 1e-3
 def grey_log_odds(hu: Image, share: Image) -> Floats:
     """How much likelier each voxel's value is in the organ than beside it, as a logarithm."""
     near = hu.cropped(hu.grid.window_round(share.grid.corners_mm, 2 * hu.grid.spacing_mm))
-    grey = rescale(soft_windowed(near), share.grid).voxels
+    grey = rescale(windowed(near, "soft"), share.grid).voxels
     bins = np.interp(grey, SOFT_RANGE, (0, _BINS - 1)).astype(np.int32)
     band = share.voxels > _NEAR
     # Squares leave out the doubtful rim, which holds both tissues.

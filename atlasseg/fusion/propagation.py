@@ -11,10 +11,13 @@ from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.length import Length
 from atlasseg.imaging.local_statistics import Moments, local_mean, local_moments
-from atlasseg.imaging.resample import landing, sample, warp, within
+from atlasseg.imaging.resample import landing, resample, sample, warp, within
 from atlasseg.imaging.scans import WorkingScan
 from atlasseg.imaging.transforms import Spline
 from atlasseg.imaging.volumes import Image, Mask
+
+_LIKENESS_SIGMA_MM = 4.0
+_NOISE_VARIANCE = 0.001
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +37,34 @@ def fusion_grid(atlases: Sequence[RegisteredAtlas], scan: Grid, voxel: Length) -
     points_mm = np.concatenate([landing(a.mask, scan, a.deformation) for a in atlases])
     if not len(points_mm):
         return None
-    bins = np.maximum(np.round(voxel.mm(scan.spacing_mm) / scan.spacing_mm), 1)
-    return scan.cropped(scan.window_round(points_mm)).coarsened(bins * scan.spacing_mm)
+    return scan.cropped(scan.window_round(points_mm)).binned(voxel.mm(scan.spacing_mm))
+
+
+def likeness_near(atlases: Sequence[RegisteredAtlas], target: WorkingScan) -> list[float]:
+    """How well each atlas correlates with the target, in and round the organ that they lend."""
+    working, sigma_mm = target.windowed, np.full(3, _LIKENESS_SIGMA_MM)
+    points_mm = np.concatenate([landing(a.mask, target.grid, a.deformation) for a in atlases])
+    if not len(points_mm):
+        return [0.0] * len(atlases)
+    near = working.cropped(working.grid.window_round(points_mm, sigma_mm))
+    vote = sum(resample(a.mask.softened(), near.grid, a.deformation).voxels for a in atlases)
+    weights = local_mean(Image(near.grid, np.asarray(vote)), sigma_mm).voxels + 1e-6
+    likeness = []
+    for atlas in atlases:
+        warped, reach = warp(atlas.scan.windowed, near.grid, atlas.deformation)
+        correlation = local_moments(near, warped, reach, sigma_mm).correlation(_NOISE_VARIANCE)
+        likeness.append(float(np.average(correlation.voxels * reach.voxels, weights=weights)))
+    return likeness
+
+
+def mean_image(atlases: Sequence[RegisteredAtlas], grid: Grid) -> tuple[Image, Mask]:
+    """The mean of the atlases' working images on the grid, and where any of them reaches."""
+    total, count = np.zeros((2, *grid.shape), np.float32)
+    for atlas in atlases:
+        values, reach = warp(atlas.scan.windowed, grid, atlas.deformation)
+        total += values.voxels * reach.voxels
+        count += reach.voxels
+    return Image(grid, total / np.maximum(count, 1)), Mask(grid, count > 0)
 
 
 def propagate(

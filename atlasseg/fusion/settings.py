@@ -17,6 +17,7 @@ _VARIANCE_FLOOR = 0.001
 class _Fusion(Settings):
     # No contour is surer than this, so finer voxels would only cost time.
     voxel: Length = Length.model_validate("1.2 mm")
+    corrector: bool = False
 
     @model_validator(mode="after")
     def _check_voxel(self) -> Self:

@@ -1,36 +1,45 @@
 """The grey scales on which two CTs are compared."""
 
+from functools import cache
+from typing import Literal, TypeAlias
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.volumes import Image
 
-# Soft tissue gets more of the range than air or bone, and dental metal is no brighter than bone.
-_KNOTS_HU = (-1000, -200, 200, 1200)
-_KNOTS = (-1.0, -0.6, 0.9, 2.0)
-_TABLE = np.interp(np.arange(_KNOTS_HU[0], _KNOTS_HU[-1] + 1), _KNOTS_HU, _KNOTS).astype(np.float32)
+GreyWindow: TypeAlias = Literal["wide", "soft", "bone"]
 
-# Fat against gland against muscle, with little left for bone and air.
-_SOFT_KNOTS_HU = (-1000, -150, 150, 1200)
-_SOFT_KNOTS = (-1.6, -1.2, 1.8, 2.4)
+# Each is linear between its knots: the HU, and the values that they become.
+_KNOTS: dict[GreyWindow, tuple[tuple[int, ...], tuple[float, ...]]] = {
+    # Soft tissue gets more of the range than air or bone, and metal is no brighter than bone.
+    "wide": ((-1000, -200, 200, 1200), (-1.0, -0.6, 0.9, 2.0)),
+    # Fat against gland against muscle, with little left for bone and air.
+    "soft": ((-1000, -150, 150, 1200), (-1.6, -1.2, 1.8, 2.4)),
+    # Marrow against cortex against enamel.
+    "bone": ((-1000, 0, 1000, 2000), (-0.6, 0.0, 2.0, 2.6)),
+}
 
-AIR = _KNOTS[0]
-SOFT_RANGE = _SOFT_KNOTS[0], _SOFT_KNOTS[-1]
-
-
-def windowed(ct: Image) -> Image:
-    """Map HU to values from −1 to 2."""
-    steps = np.clip(ct.voxels, _KNOTS_HU[0], _KNOTS_HU[-1]) - _KNOTS_HU[0]
-    return Image(ct.grid, _TABLE[steps.astype(np.int16, copy=False)])
+AIR = _KNOTS["wide"][1][0]
+SOFT_RANGE = _KNOTS["soft"][1][0], _KNOTS["soft"][1][-1]
 
 
-def soft_windowed(ct: Image) -> Image:
-    """Map HU to values within `SOFT_RANGE`."""
-    return Image(ct.grid, np.interp(ct.voxels, _SOFT_KNOTS_HU, _SOFT_KNOTS).astype(np.float32))
+def windowed(ct: Image, window: GreyWindow = "wide") -> Image:
+    """Map HU to a range of about 3. The wide window runs from −1 to 2."""
+    least, *_, most = _KNOTS[window][0]
+    steps = np.clip(ct.voxels, least, most) - least
+    return Image(ct.grid, _table(window)[steps.astype(np.int16, copy=False)])
+
+
+@cache
+def _table(window: GreyWindow) -> Floats:
+    hu, values = _KNOTS[window]
+    return np.asarray(np.interp(np.arange(hu[0], hu[-1] + 1), hu, values), np.float32)
 
 
 def soft_scale_hu(hu: ArrayLike) -> Floats:
     """The soft window in units that are HU in soft tissue, and many HU in bone and air."""
-    hu_per_unit = np.diff(_SOFT_KNOTS_HU)[1] / np.diff(_SOFT_KNOTS)[1]
-    return np.asarray(hu_per_unit * np.interp(np.asarray(hu), _SOFT_KNOTS_HU, _SOFT_KNOTS))
+    knots_hu, values = _KNOTS["soft"]
+    hu_per_unit = np.diff(knots_hu)[1] / np.diff(values)[1]
+    return np.asarray(hu_per_unit * np.interp(np.asarray(hu), knots_hu, values))

@@ -145,6 +145,15 @@ class Grid:
         start = (np.array(self.shape) - 1 - (shape - 1) * step) / 2
         return Grid(tuple(shape), self.affine @ translation(start) @ _scaling(step))
 
+    def binned(self, voxel_mm: ArrayLike) -> "Grid":
+        """With voxels that are whole numbers of ours, as near to `voxel_mm` as that allows."""
+        return self.coarsened(np.round(np.asarray(voxel_mm) / self.spacing_mm) * self.spacing_mm)
+
+    def mirrored(self) -> "Grid":
+        """With left and right exchanged, and the first axis reversed so that it runs as before."""
+        reversed_first = translation([self.shape[0] - 1, 0, 0]) @ _scaling([-1, 1, 1])
+        return Grid(self.shape, _scaling([-1, 1, 1]) @ self.affine @ reversed_first)
+
     def positions_of(self, other: "Grid") -> list[Floats]:
         """For a grid with parallel axes: where its voxels lie along each axis, in our indices."""
         matrix = self.inverse @ other.affine

@@ -11,6 +11,7 @@ from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.runtime.jit import kernel
 
 _SEARCH_MM = (15.0, 3.0)
+_SEEN_MARGIN_MM = 15.0
 
 
 @kernel
@@ -114,6 +115,12 @@ def landing(mask: Mask, grid: Grid, deformation: Spline) -> Floats:
             return np.empty((0, 3))
         points_mm = coarse.cropped(bounding_window(hit)).padded(1).corners_mm
     return points_mm
+
+
+def seen_from(grid: Grid, image: Image, transform: Transform) -> Image:
+    """The part of the image that `grid` lands in, with room for the transform to change."""
+    landed = transform.indices_on(grid.coarsened(_SEEN_MARGIN_MM), image.grid).reshape(3, -1)
+    return image.cropped(image.grid.window_round(image.grid.to_world(landed.T), _SEEN_MARGIN_MM))
 
 
 def warp_mask(mask: Mask, grid: Grid, deformation: Spline) -> Mask:

@@ -43,6 +43,10 @@ class Volume:
                 affine[:, axis] *= -1
         return type(self)(Grid(voxels.shape, affine), voxels)
 
+    def mirrored(self) -> Self:
+        """A view with the patient's left and right exchanged."""
+        return type(self)(self.grid.mirrored(), self.voxels[::-1])
+
     def to_sitk(self) -> "SimpleITK.Image":
         """A copy with the same voxels at the same places. A mask is 0 and 1, in one byte."""
         from atlasseg.formats.images import objects

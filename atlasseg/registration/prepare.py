@@ -1,5 +1,8 @@
 """Reduces a CT to what registration looks at: the patient near the midline, without the couch."""
 
+from collections.abc import Collection
+from dataclasses import replace
+
 import numpy as np
 from scipy import ndimage
 
@@ -19,6 +22,29 @@ _AIR_MARGIN_MM = 15.0
 _DENSEST_HU = 3071
 # Enamel reaches 2700 HU, and some scanners stop at 2976.
 _METAL_HU = 2900
+_SHARP_VOXEL_MM = 1.0
+# Coarser pixels than these do not show an optic nerve.
+_MAX_SHARP_PIXEL_MM = 2.0
+
+
+def prepare_each(
+    ct: Image, details_mm: Collection[float], stack: Stack | None = None
+) -> dict[float, WorkingScan]:
+    """The scan at each of these voxel sizes, and with its sharp image."""
+    scans = {detail_mm: prepare(ct, detail_mm, stack) for detail_mm in details_mm}
+    sharp = _sharp(ct.reoriented(), scans[max(scans)])
+    return {detail_mm: replace(scan, sharp=sharp) for detail_mm, scan in scans.items()}
+
+
+def _sharp(ct: Image, scan: WorkingScan) -> Image | None:
+    if ct.grid.spacing_mm[:2].max() > _MAX_SHARP_PIXEL_MM:
+        return None
+    rim_mm = (scan.hu.grid.spacing_mm - ct.grid.spacing_mm) / 2
+    hu = ct.cropped(ct.grid.window_round(scan.hu.grid.corners_mm, rim_mm))
+    hu = Image(hu.grid, np.clip(hu.voxels, AIR_HU, _DENSEST_HU))
+    if (grid := hu.grid.binned(_SHARP_VOXEL_MM)).shape != hu.grid.shape:
+        hu = rescale(hu, grid)
+    return Image(grid, hu.voxels.astype(np.int16, order="C"))
 
 
 def prepare(ct: Image, voxel_mm: float, stack: Stack | None = None) -> WorkingScan:

@@ -4,6 +4,8 @@ from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, Field, model_validator
 
+from atlasseg.anatomy.organs import RegionName
+from atlasseg.imaging.contrast import GreyWindow
 from atlasseg.imaging.length import Length
 from atlasseg.runtime.settings import Settings
 
@@ -45,13 +47,45 @@ class SplineLevel(Settings):
     variance_floor: Annotated[float, Field(ge=1e-4, le=1)] = 0.003
 
 
+class Region(Settings):
+    """How the organs of one region are registered on sharp scans.
+
+    Each takes its `count` best atlases. If `shared`, those of one side have one registration.
+    With `network`, the corrector has a network for them as well as trees.
+    """
+
+    name: RegionName
+    levels: Annotated[tuple[SplineLevel, ...], Field(min_length=1)]
+    window: GreyWindow = "soft"
+    count: Annotated[int, Field(ge=1, strict=True)] = 24
+    shared: bool = False
+    network: bool = False
+
+
+class Refinement(SplineLevel):
+    """The second registration: this one level, or on sharp scans that of the organ's region."""
+
+    regions: tuple[Region, ...] = ()
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        names = [region.name for region in self.regions]
+        if twice := {name for name in names if names.count(name) > 1}:
+            raise ValueError(f"the region {min(twice)} is given twice")
+        return self
+
+
 class RegistrationSettings(Settings):
-    """The levels, coarse to fine, and the least similarity that counts as a match."""
+    """The levels, coarse to fine, and the least similarity that counts as a match.
+
+    Among fewer atlases than `mirror_below`, each sharp one is registered mirrored as well.
+    """
 
     affine: Annotated[tuple[AffineLevel, ...], Field(min_length=1)]
     spline: Annotated[tuple[SplineLevel, ...], Field(min_length=1)]
     # A stiffer registration gives a lower similarity for a true match and a false one alike.
     min_similarity: Annotated[float, Field(ge=0, le=1)] = 0.55
+    mirror_below: Annotated[int, Field(ge=0, strict=True)] = 0
 
     @property
     def detail_mm(self) -> float:

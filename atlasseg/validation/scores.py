@@ -45,6 +45,8 @@ class Scored(_Record):
             ),
             "reasons": "; ".join(self.result.reasons),
             "reference_flaw": self.reference_flaw,
+            "corrected": self.result.corrected,
+            **self.result.estimate_columns(),
         }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from atlasseg.contouring.atlases.atlas import Atlas
+from atlasseg.contouring.atlases.atlas import Atlas, scans_of
 from atlasseg.contouring.atlases.library import Library
 from atlasseg.contouring.method import Graph, Target
 from atlasseg.contouring.outcome import Outcome, collect
@@ -19,7 +19,6 @@ from atlasseg.formats.layout.parts import check_choices
 from atlasseg.formats.sources import find_cases
 from atlasseg.imaging.cases import joint_digest
 from atlasseg.imaging.resample import with_unions
-from atlasseg.imaging.scans import WorkingScan
 from atlasseg.imaging.volumes import Mask
 from atlasseg.runtime.cluster.look_ahead import finish_in_order
 from atlasseg.runtime.errors import InputError
@@ -135,7 +134,7 @@ class _Validation:
         [patient] = (group for group in library.patients if case in group)
         left_out = dict.fromkeys(patient, omission(AtlasCode.SAME_PATIENT))
         atlas = library.atlases[case]
-        target = Target(run(_scans_of, atlas, rank=rank), left_out, rank)
+        target = Target(run(scans_of, atlas, rank=rank), left_out, rank)
         graphs = self.session.submit(target, self.plan, missing)
         smaller = None
         if on_curve and not stored[0]:
@@ -200,10 +199,6 @@ class _Validation:
             for part in union.parts
             if part in flaws and union.name not in library.entries[case].measures
         }
-
-
-def _scans_of(atlas: Atlas) -> Mapping[float, WorkingScan]:
-    return atlas.scans
 
 
 def _masks_of(atlas: Atlas) -> Mapping[str, Mask]:

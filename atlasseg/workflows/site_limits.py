@@ -27,10 +27,15 @@ def read_site_limits(folder: Path, recipe: Recipe, progress: Progress) -> dict[s
     stated = limits.recipes or _reported_recipes(folder / REPORT)
     changes = {name: _changes(stated[name], recipe) for name in limits.pipelines if name in stated}
     if same := [name for name, changed in changes.items() if not changed]:
-        if recipe.name in same:
-            return limits.pipelines[recipe.name]
-        progress.notice(f"The site's limits are those of {same[0]}, which has the same settings")
-        return limits.pipelines[same[0]]
+        name = recipe.name if recipe.name in same else same[0]
+        if name != recipe.name:
+            progress.notice(f"The site's limits are those of {name}, which has the same settings")
+        if _has_gained_keys(stated[name], recipe):
+            progress.notice(
+                f"The site's limits were set before the recipe {name} had all of its present "
+                "steps. Run `atlasseg validate` again to renew them"
+            )
+        return limits.pipelines[name]
     if recipe.name in changes:
         raise InputError(
             f"{path}: its limits were set with another recipe named {recipe.name}, which differs "
@@ -58,9 +63,23 @@ def _reported_recipes(report: Path) -> dict[str, dict[str, object]]:
 
 
 def _changes(stated: dict[str, object], recipe: Recipe) -> list[str]:
-    """The tables that differ."""
-    # Reading it as a recipe fills in the keys that did not exist when it was stored.
-    with suppress(ValidationError):
-        stated = Recipe.model_validate(stated).model_dump(mode="json")
+    """The tables that differ, in the keys that there were when the limits were set."""
     tables = recipe.model_dump(mode="json", exclude={"name", "review"})
-    return [f"[{name}]" for name, table in tables.items() if stated.get(name) != table]
+    return [
+        f"[{name}]" for name, table in tables.items() if _differs(stated.get(name, table), table)
+    ]
+
+
+def _differs(stated: object, ours: object) -> bool:
+    if isinstance(stated, dict) and isinstance(ours, dict):
+        return any(_differs(value, ours.get(key)) for key, value in stated.items())
+    if isinstance(stated, list) and isinstance(ours, list) and len(stated) == len(ours):
+        return any(map(_differs, stated, ours))
+    return stated != ours
+
+
+def _has_gained_keys(stated: dict[str, object], recipe: Recipe) -> bool:
+    """Whether the recipe sets a key that did not exist when the limits were set."""
+    with suppress(ValidationError):
+        return bool(_changes(Recipe.model_validate(stated).model_dump(mode="json"), recipe))
+    return True

@@ -9,7 +9,9 @@ from support import phantom
 from atlasseg.anatomy.organs import standard_dictionary
 from atlasseg.contouring.alignment import register_atlas
 from atlasseg.contouring.atlases.selection import Selection
-from atlasseg.contouring.one_organ import fuse_organ, judge_organ, refine_organ
+from atlasseg.contouring.learning.knowledge import Advice
+from atlasseg.contouring.organs.finishing import fuse_organ, judge_organ
+from atlasseg.contouring.organs.refining import refine_organs
 from atlasseg.contouring.recipe import Recipe
 from atlasseg.contouring.verdicts.wording import Code
 from atlasseg.formats.dicom.choice import Choices
@@ -48,8 +50,8 @@ def fuse(scene):
     @cache
     def fused(recipe):
         own = {mm: scans[mm] for mm in recipe.details_mm}
-        refined = refine_organ(ORGANS["Parotid_L"], own, atlases, alignments, selection, recipe)
-        return fuse_organ(ORGANS["Parotid_L"], own, atlases, refined, recipe)
+        refined = refine_organs((ORGANS["Parotid_L"],), own, atlases, alignments, selection, recipe)
+        return fuse_organ(ORGANS["Parotid_L"], own, atlases, refined, recipe, Advice(), [])
 
     return fused
 

@@ -6,7 +6,7 @@ from support import phantom
 
 from atlasseg.anatomy.organs import Organ, standard_dictionary
 from atlasseg.contouring.recipe import ReviewLimits
-from atlasseg.contouring.results import AtlasResult
+from atlasseg.contouring.results import AtlasResult, DiceEstimate
 from atlasseg.contouring.screening import enough_matched, poor_matches
 from atlasseg.contouring.verdicts.evidence import Evidence, Profile, low_agreement
 from atlasseg.contouring.verdicts.findings import finding
@@ -66,6 +66,40 @@ def test_low_agreement_is_the_tenth_percentile_of_the_atlases_that_can_see_the_o
     assert low_agreement(PropagatedLabels(grid, marks), Mask(grid, along < 20)) == pytest.approx(
         11 / 20
     )
+
+
+def estimate_of(dice):
+    return DiceEstimate(dice=dice, low=0.5, high=0.9, usual=0.85, limit=0.8)
+
+
+def test_an_estimate_takes_the_place_of_the_atlases_agreement():
+    good, poor = (
+        verdict("Parotid_L", PAROTID, estimate=estimate_of(dice), low_agreement=0.3).result
+        for dice in (0.81, 0.79)
+    )
+    assert (good.status, good.estimate.dice) == ("ok", 0.81)
+    assert [each.numbers for each in poor.findings] == [{"dice": 0.79, "usual_dice": 0.85}]
+
+
+@pytest.mark.parametrize("changes", [{"beyond_atlases": True}, {"atlas_count": 2}])
+def test_an_organ_that_is_cut_or_hardly_known_has_no_estimate(changes):
+    result = verdict("Parotid_L", PAROTID, estimate=estimate_of(0.9), **changes).result
+    assert (result.status, result.estimate) == ("review", None)
+
+
+def test_a_small_organ_may_agree_less_and_a_variable_one_may_be_larger():
+    nerve = CASE.masks["OpticNrv_L"]
+    statuses = [verdict("OpticNrv_L", nerve, low_agreement=d).result.status for d in (0.4, 0.2)]
+    assert statuses == ["ok", "review"]
+    varied = PAROTID.volume_cc / 2 * np.array([0.5, 1, 2])
+    assert verdict("Parotid_L", PAROTID, library_cc=varied).result.status == "ok"
+
+
+def test_a_bridge_within_one_slice_is_measured_along_it():
+    grid = PAROTID.grid.cropped((slice(0, 1), slice(0, 6), slice(0, 1)))
+    bridge = Mask(grid, np.ones(grid.shape, bool))
+    [found] = verdict("OpticNrv_L", CASE.masks["OpticNrv_L"], mended=bridge).result.findings
+    assert (found.code, found.numbers) == ("gap_filled", {"length_mm": 12.5})
 
 
 def test_the_wrong_side_fails():
@@ -128,7 +162,7 @@ def test_a_finding_has_its_code_and_its_numbers():
 
 def test_every_code_has_words_of_its_own():
     names = "count dice share length_mm gap_mm median_hu usual_hu difference_hu ratio volume_cc"
-    numbers = dict.fromkeys([*names.split(), "shift_mm"], 2)
+    numbers = dict.fromkeys([*names.split(), "shift_mm", "usual_dice"], 2)
     about = dict.fromkeys(["side", "cause", "edge", "measure", "name", "organ", "end"], "x")
     assert len({worded(code, numbers, about) for code in Code}) == len(Code)
 

@@ -23,6 +23,7 @@ from support import (
 from atlasseg.anatomy.naming import organ_named
 from atlasseg.anatomy.organs import standard_dictionary
 from atlasseg.formats.cases import write_nifti_case
+from atlasseg.fusion.fitting import gap_mm
 from atlasseg.imaging.resample import rescale
 from atlasseg.metrics.scores import dice, down_to_reference
 
@@ -144,3 +145,18 @@ def test_another_body_part_gets_no_contours(archive, atlases, tmp_path, name):
     done = run("segment", archive(name), "--atlases", atlases, "--out", tmp_path, expect=1)
     assert "not a head and neck" in done.stdout
     assert {path.name for path in (tmp_path / name).glob("[!.]*")} == {"result.json", "report.html"}
+
+
+def test_the_optic_path_at_clinical_resolution(data, tmp_path):
+    """Five atlases are too few to learn from, so this is the fine registration and the mending."""
+    target, *others = (f"0522c{n:04d}" for n in (248, 14, 17, 57, 161, 251))
+    library, truth = linked(tmp_path / "library", data / "pddca", others), data / "pddca" / target
+    least = {"OpticNrv_L": 0.7, "OpticNrv_R": 0.7, "Eye_L": 0.9, "Lens_L": 0.75}
+    organs = [word for organ in (*least, "OpticChiasm") for word in ("--organ", organ)]
+    run("segment", truth, "--atlases", library, "--out", tmp_path / "out", *organs)
+    folder = tmp_path / "out" / target
+    for organ, bound in least.items():
+        assert dice(mask_of(folder, organ), mask_of(truth, organ)) >= bound, organ
+        assert result_of(folder)["organs"][organ]["status"] == "ok"
+    for neighbour in "Eye_L", "OpticChiasm":
+        assert gap_mm(mask_of(folder, "OpticNrv_L"), mask_of(folder, neighbour)) == 0

@@ -16,7 +16,7 @@ from support import command, phantom, result_of, rows_of, run, summary_of
 from atlasseg.ceph.files.point_files import read_points
 from atlasseg.cli import app
 from atlasseg.contouring import method as graph
-from atlasseg.contouring import one_organ as contouring
+from atlasseg.contouring.organs import refining
 from atlasseg.formats.cases import write_nifti_case
 from atlasseg.formats.images.nifti import write_nifti
 from atlasseg.formats.sources import find_cases
@@ -128,18 +128,18 @@ def test_a_lack_of_memory_gets_a_message(patient, tmp_path):
     )
 
 
-def contour_badly(organ, *arguments):
+def contour_badly(organs, *arguments):
     """Runs on a worker: one scan's refinement fails, and a brighter scan's whole task."""
     if arguments[0][3].hu.voxels.min() > -1000:
         raise ZeroDivisionError("deep in a worker")
-    contouring.refine = Mock(side_effect=RegistrationError("the deformation folds"))
-    return contouring.refine_organ(organ, *arguments)
+    refining.refine = Mock(side_effect=RegistrationError("the deformation folds"))
+    return refining.refine_organs(organs, *arguments)
 
 
 def test_a_failed_refinement_and_a_workers_traceback_are_kept(library, tmp_path, monkeypatch):
     write_nifti_case(tmp_path / "cases" / "unrefined", CT, {})
     write_nifti_case(tmp_path / "cases" / "faulty", Image(CT.grid, CT.voxels + 20), {})
-    monkeypatch.setattr(graph, "refine_organ", contour_badly)
+    monkeypatch.setattr(graph, "refine_organs", contour_badly)
     options = Options(organs=("Brainstem",), compute=Compute(1))
     faulty, unrefined = segment([tmp_path / "cases"], library, tmp_path / "out", options)
     assert "second registration failed" in unrefined.organs["Brainstem"].reasons[0]

@@ -15,9 +15,9 @@ from atlasseg.imaging.cases import (
     volume_digest,
 )
 from atlasseg.imaging.planes.stack import Stack
-from atlasseg.imaging.scans import WorkingScan
+from atlasseg.imaging.scans import Scans
 from atlasseg.imaging.volumes import Image, Mask
-from atlasseg.registration.prepare import prepare
+from atlasseg.registration.prepare import prepare_each
 
 _NO_ORGAN = "it has no contour of a known organ"
 _OURS = "atlasseg's own automatic ones, unapproved and unedited"
@@ -40,6 +40,7 @@ class AtlasEntry:
     namings: tuple[Naming, ...] = ()
     notices: tuple[str, ...] = ()
     measures: Mapping[str, Measures] = field(default_factory=dict)
+    is_sharp: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,7 @@ class Atlas:
     """`scans` has the CT as prepared for each recipe's `detail_mm`."""
 
     entry: AtlasEntry
-    scans: Mapping[float, WorkingScan] = field(default_factory=dict)
+    scans: Scans = field(default_factory=dict)
     masks: Mapping[str, Mask] = field(default_factory=dict)
 
 
@@ -65,7 +66,7 @@ class Patient:
 
 def make_atlas(case: Patient, dictionary: Dictionary, details_mm: Collection[float]) -> Atlas:
     """One with no organ to lend has only an entry, which says why."""
-    scans = {detail_mm: prepare(case.ct, detail_mm, case.stack) for detail_mm in details_mm}
+    scans = prepare_each(case.ct, details_mm, case.stack)
     scan, fingerprint = scans[max(scans)], Fingerprint.of(case.ct)
     ours = [each.name for each in case.structures if each.author is Author.ATLASSEG]
     structures = [
@@ -92,8 +93,14 @@ def make_atlas(case: Patient, dictionary: Dictionary, details_mm: Collection[flo
         namings=tuple(namings),
         notices=tuple(notices),
         measures={o: Measures.of(mask, dictionary[o], scan) for o, mask in masks.items()},
+        is_sharp=scan.sharp is not None,
     )
     return Atlas(entry, scans, masks) if masks else Atlas(entry)
+
+
+def scans_of(atlas: Atlas) -> Scans:
+    """An atlas as a target."""
+    return atlas.scans
 
 
 def is_lent(dictionary: Dictionary, name: str) -> bool:

@@ -37,10 +37,10 @@ class Library:
         """The other usable atlases."""
         return {name: atlas for name, atlas in self.atlases.items() if name not in left_out}
 
-    def having(self, organ: str, left_out: Collection[str]) -> list[Pending[Atlas]]:
-        """The other usable atlases that have this organ."""
+    def having(self, organs: Collection[str], left_out: Collection[str]) -> list[Pending[Atlas]]:
+        """The other usable atlases that have any of these organs."""
         others = self.without(left_out).items()
-        return [atlas for name, atlas in others if organ in self.entries[name].measures]
+        return [atlas for name, atlas in others if self.entries[name].measures.keys() & organs]
 
     def flaws(self, left_out: Collection[str] = ()) -> list[Flaw]:
         """The contours that are unlike the other atlases'."""

@@ -1,18 +1,20 @@
 """Measures how a contour came about, slice by slice where that says where to look."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
+from atlasseg.contouring.organs.lenders import Lender
+from atlasseg.contouring.results import DiceEstimate
 from atlasseg.contouring.verdicts.contents import Contents
 from atlasseg.fusion.fuse import Fusion
 from atlasseg.fusion.labels import ABSTAIN, FULL, PropagatedLabels
-from atlasseg.fusion.propagation import RegisteredAtlas
-from atlasseg.imaging.arrays import Floats
+from atlasseg.fusion.propagation import RegisteredAtlas, mean_image
+from atlasseg.imaging.arrays import Bools, Floats
 from atlasseg.imaging.local_statistics import local_moments
-from atlasseg.imaging.resample import resample_mask, rescale, warp
+from atlasseg.imaging.resample import resample_mask, rescale
 from atlasseg.imaging.scans import WorkingScan
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.registration.deformable.folding import folded_share
@@ -39,7 +41,8 @@ class Evidence:
     has with it on average, and `low_agreement` is the Dice that a tenth of them fall under.
     `similarity` is the local correlation of the scan with the best atlases' mean image.
     `library_cc` and `library_length_mm` are of the atlases' own contours. `unrefined` of the
-    atlases kept their first registration, because the second failed.
+    atlases kept their first registration, because the second failed. `estimate` is None if the
+    library has too few patients to give one.
     """
 
     vote: Image
@@ -55,35 +58,43 @@ class Evidence:
     mended: Mask | None = None
     unrefined: int = 0
     contents: Contents | None = None
+    is_corrected: bool = False
+    estimate: DiceEstimate | None = None
 
 
 def gather(
     mask: Mask,
     labels: PropagatedLabels,
     fusion: Fusion,
-    atlases: Sequence[RegisteredAtlas],
+    lenders: Mapping[Lender, RegisteredAtlas],
     target: WorkingScan,
     mended: Mask | None,
 ) -> Evidence:
     """`mask` is trimmed, on the target's reoriented lattice. The best matched atlas is first."""
-    atlas_counts, inside = labels.atlas_counts(), fusion.support.voxels >= 0.5
+    atlases, inside = list(lenders.values()), fusion.support.voxels >= 0.5
     around = mask.grid.extended_round(
         np.concatenate([labels.grid.corners_mm, mask.grid.corners_mm])
     )
     vote = rescale(fusion.vote, around)
     return Evidence(
         vote=vote,
-        atlas_count=int(np.median(atlas_counts[inside])),
+        atlas_count=_atlas_count(labels, lenders, inside),
         agreement=_agreement(mask, vote),
         low_agreement=low_agreement(labels, Mask(labels.grid, inside)),
-        similarity=_similarity(mask, atlases[:_SIMILARITY_ATLASES], target),
+        similarity=_similarity(mask, atlases, target),
         library_cc=np.array([atlas.mask.volume_cc for atlas in atlases]),
         library_length_mm=float(np.median([atlas.mask.length_mm for atlas in atlases])),
         folded_share=float(np.mean([folded_share(atlas.deformation, mask) for atlas in atlases])),
         converged=fusion.converged,
-        beyond_atlases=bool((ndimage.binary_dilation(inside) & (atlas_counts == 0)).any()),
+        beyond_atlases=bool((ndimage.binary_dilation(inside) & (labels.atlas_counts() == 0)).any()),
         mended=mended if mended and not mended.is_empty else None,
     )
+
+
+def _atlas_count(labels: PropagatedLabels, lenders: Iterable[Lender], inside: Bools) -> int:
+    """The median number that voted inside. An atlas and its mirror image count as one."""
+    names, heard = np.array([each.atlas for each in lenders]), labels.shares[:, inside] != ABSTAIN
+    return int(np.median(sum(heard[names == name].any(axis=0) for name in set(names))))
 
 
 def _agreement(mask: Mask, vote: Image) -> Profile:
@@ -99,27 +110,27 @@ def _agreement(mask: Mask, vote: Image) -> Profile:
 
 def low_agreement(labels: PropagatedLabels, fused: Mask) -> float:
     """Each atlas is one clinician's view of this organ. A poor score comes from the unusual one."""
-    overlaps, heard = np.zeros((2, len(labels.shares)))
+    return float(np.quantile(overlaps(labels, fused), 0.1))
+
+
+def overlaps(labels: PropagatedLabels, fused: Mask) -> Floats:
+    """The Dice with the contour of each atlas whose scan reaches enough of it."""
+    dice, heard = np.zeros((2, len(labels.shares)))
     for n, shares in enumerate(labels.shares):
         within = shares[fused.voxels]
         heard[n], own = (within != ABSTAIN).sum(), shares.sum(where=shares != ABSTAIN, dtype=float)
         shared = within.sum(where=within != ABSTAIN, dtype=float)
-        overlaps[n] = 2 * shared / max(own + FULL * heard[n], 1)
-    return float(np.quantile(overlaps[heard >= _MIN_HEARD_SHARE * heard.max()], 0.1))
+        dice[n] = 2 * shared / max(own + FULL * heard[n], 1)
+    return np.asarray(dice[heard >= _MIN_HEARD_SHARE * heard.max()])
 
 
 def _similarity(mask: Mask, atlases: Sequence[RegisteredAtlas], target: WorkingScan) -> Profile:
-    working = target.windowed
+    """Of the scan and the best atlases' mean image, where the mask is."""
+    working, atlases = target.windowed, atlases[:_SIMILARITY_ATLASES]
     near = working.cropped(
         working.grid.window_round(mask.grid.corners_mm, 3 * _SIMILARITY_SIGMA_MM)
     )
-    total, count = np.zeros((2, *near.grid.shape), np.float32)
-    for atlas in atlases:
-        values, reach = warp(atlas.scan.windowed, near.grid, atlas.deformation)
-        total += values.voxels * reach.voxels
-        count += reach.voxels
-    mean, known = Image(near.grid, total / np.maximum(count, 1)), Mask(near.grid, count > 0)
-    moments = local_moments(near, mean, known, _SIMILARITY_SIGMA_MM)
+    moments = local_moments(near, *mean_image(atlases, near.grid), _SIMILARITY_SIGMA_MM)
     # Unlike a correlation, this is 1 where both are flat, as inside the brainstem.
     spread = np.sqrt(moments.variances[0] * moments.variances[1]) + moments.difference**2
     similarity = (moments.covariance + _FLAT_VARIANCE) / (spread + _FLAT_VARIANCE)

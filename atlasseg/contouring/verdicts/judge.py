@@ -14,7 +14,7 @@ from atlasseg.contouring.verdicts.contents import Contents, unlike_library, unli
 from atlasseg.contouring.verdicts.coverage import beyond_the_data
 from atlasseg.contouring.verdicts.evidence import Evidence, Profile
 from atlasseg.contouring.verdicts.findings import breaks, finding, of_part, slices_near
-from atlasseg.contouring.verdicts.shape import edges_met
+from atlasseg.contouring.verdicts.shape import edges_met, pieces
 from atlasseg.contouring.verdicts.wording import Code
 from atlasseg.imaging.arrays import Ints
 from atlasseg.imaging.resample import union
@@ -22,7 +22,9 @@ from atlasseg.imaging.scans import WorkingScan
 from atlasseg.imaging.volumes import Image, Mask
 
 MIN_ATLASES = 3
-_MAX_VOLUME_RATIO = 1.9
+_FULL_AGREEMENT_CC = 10.0
+# So many standard deviations of the library's own volumes, within these bounds.
+_VOLUME_SPREADS, _VOLUME_RATIO_LIMITS = 2.5, (1.9, 3.0)
 _MAX_FOLDED_SHARE = 0.001
 _MAX_MENDED_MM = 6.0
 # A tube leaves most scans at the bottom, which matters only if the scan ends early.
@@ -74,8 +76,12 @@ def judge(
     if contradicts(organ.side, mask, target.body):
         return failed(organ, finding(Code.WRONG_SIDE, side=str(organ.side)))
     cuts = [*_cuts(organ, mask, evidence, target), *beyond_the_data(mask, target)]
+    if cuts or evidence.atlas_count < MIN_ATLASES:
+        # The trials say nothing of an organ that is only partly there, or hardly known.
+        evidence = replace(evidence, estimate=None)
     findings = [
         *_on_the_atlases(mask, evidence, limits.min_agreement),
+        *_on_the_mending(organ, evidence.mended),
         *cuts,
         *_on_the_match(mask, evidence.similarity, limits.min_similarity),
         *_on_metal(organ, mask, target),
@@ -92,6 +98,8 @@ def judge(
         agreement=round(evidence.agreement.whole, 3),
         low_agreement=round(evidence.low_agreement, 3),
         similarity=round(evidence.similarity.whole, 3),
+        corrected=evidence.is_corrected,
+        estimate=evidence.estimate,
         median_hu=evidence.contents.own[1] if evidence.contents else None,
     )
     return Contoured(organ, result, mask, evidence.vote, evidence.contents)
@@ -130,7 +138,13 @@ def judge_body(organ: Organ, mask: Mask, target: WorkingScan) -> Contoured:
 def _on_the_atlases(mask: Mask, evidence: Evidence, min_agreement: float) -> Iterator[Finding]:
     if evidence.atlas_count < MIN_ATLASES:
         yield finding(Code.FEW_ATLASES, count=evidence.atlas_count)
-    elif evidence.low_agreement < min_agreement:
+    elif estimate := evidence.estimate:
+        if estimate.dice < estimate.limit:
+            worst = _worst(mask, evidence.agreement)
+            yield finding(
+                Code.LOW_ESTIMATE, mask, worst, dice=estimate.dice, usual_dice=estimate.usual
+            )
+    elif evidence.low_agreement < min_agreement * _allowance(evidence):
         worst = _worst(mask, evidence.agreement)
         yield finding(Code.ATLASES_DISAGREE, mask, worst, dice=evidence.low_agreement)
     if 2 * evidence.unrefined > len(evidence.library_cc):
@@ -139,10 +153,26 @@ def _on_the_atlases(mask: Mask, evidence: Evidence, min_agreement: float) -> Ite
         yield finding(Code.REGISTRATION_FOLDS, share=evidence.folded_share)
     if not evidence.converged:
         yield finding(Code.FUSION_UNSETTLED)
-    if added := evidence.mended:
-        slices = np.flatnonzero(added.voxels.any(axis=(0, 1)))
-        if (length_mm := len(slices) * added.grid.spacing_mm[2]) > _MAX_MENDED_MM:
-            yield finding(Code.GAP_FILLED, added, slices, length_mm=length_mm)
+
+
+def _on_the_mending(organ: Organ, added: Mask | None) -> Iterator[Finding]:
+    """A tube's gaps lie across the slices, and a nerve's mostly within them."""
+    if added is None:
+        return
+    slices = np.flatnonzero(added.voxels.any(axis=(0, 1)))
+    if organ.tube:
+        length_mm = len(slices) * added.grid.spacing_mm[2]
+    else:
+        length_mm = max(
+            np.linalg.norm(np.ptp(each.grid.corners_mm, axis=0)) for each in pieces(added)
+        )
+    if length_mm > _MAX_MENDED_MM:
+        yield finding(Code.GAP_FILLED, added, slices, length_mm=length_mm)
+
+
+def _allowance(evidence: Evidence) -> float:
+    """A millimetre's disagreement costs a small organ more of its Dice."""
+    return min(float(np.cbrt(np.median(evidence.library_cc) / _FULL_AGREEMENT_CC)), 1.0)
 
 
 def _cuts(organ: Organ, mask: Mask, evidence: Evidence, target: WorkingScan) -> Iterator[Finding]:
@@ -172,9 +202,12 @@ def _on_the_size(
     organ: Organ, mask: Mask, evidence: Evidence, *, is_cut: bool
 ) -> Iterator[Finding]:
     ratio = mask.volume_cc / float(np.median(evidence.library_cc))
+    spread = np.log(evidence.library_cc).std()
+    limit = float(np.clip(np.exp(_VOLUME_SPREADS * spread), *_VOLUME_RATIO_LIMITS))
     if organ.tube:
-        ratio *= evidence.library_length_mm / mask.length_mm
-    if ratio > _MAX_VOLUME_RATIO or (ratio < 1 / _MAX_VOLUME_RATIO and not is_cut):
+        # Their volumes vary with their lengths, which says nothing of their cross-sections.
+        ratio, limit = ratio * evidence.library_length_mm / mask.length_mm, _VOLUME_RATIO_LIMITS[0]
+    if ratio > limit or (ratio < 1 / limit and not is_cut):
         measure = "cross-section" if organ.tube else "volume"
         yield finding(Code.UNUSUAL_SIZE, measure=measure, ratio=ratio)
 

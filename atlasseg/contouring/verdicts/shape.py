@@ -25,9 +25,9 @@ def skipped_slices(mask: Mask) -> Ints:
     return np.setdiff1d(np.arange(used[0], used[-1]), used)
 
 
-def pieces(mask: Mask) -> list[Mask]:
-    """The parts that do not touch even at a corner, largest first, each trimmed."""
-    labels, _ = ndimage.label(mask.voxels, np.ones((3, 3, 3)))
+def pieces(mask: Mask, *, corners: bool = True) -> list[Mask]:
+    """The parts, largest first, each trimmed. With `corners`, a touch at a corner joins two."""
+    labels, _ = ndimage.label(mask.voxels, np.ones((3, 3, 3)) if corners else None)
     found = [
         Mask(mask.grid.cropped(window), labels[window] == number)
         for number, window in enumerate(ndimage.find_objects(labels), start=1)

@@ -25,6 +25,7 @@ class Code(StrEnum):
     REGISTRATION_FOLDS = auto()
     FUSION_UNSETTLED = auto()
     GAP_FILLED = auto()
+    LOW_ESTIMATE = auto()
     # Where the data end.
     CUT_BY_SCAN = auto()
     CUT_BY_FIELD_OF_VIEW = auto()
@@ -39,6 +40,8 @@ class Code(StrEnum):
     UNUSUAL_SIZE = auto()
     SKIPPED_SLICES = auto()
     STRAY_PIECE = auto()
+    OUTSIDE_HOST = auto()
+    STOPS_SHORT = auto()
     # Only in `check`, on a case's own contour.
     UNUSABLE_STRUCTURE = auto()
     ANOTHER_ORGAN = auto()
@@ -67,6 +70,10 @@ _FINDINGS = {
     Code.REGISTRATION_FOLDS: "the registrations fold in {share:.1%} of it",
     Code.FUSION_UNSETTLED: "the fusion did not settle",
     Code.GAP_FILLED: "{length_mm:.0f} mm of it were filled in to close a gap",
+    Code.LOW_ESTIMATE: (
+        "it is likely to be poor for this organ: its estimated Dice is {dice:.2f}, "
+        "where {usual_dice:.2f} is usual"
+    ),
     Code.CUT_BY_SCAN: "cut by the scan's {edge} edge",
     Code.CUT_BY_FIELD_OF_VIEW: "cut by the edge of the scan's field of view",
     Code.CUT_BY_ATLASES: "it stops where the atlases' scans stop, and may go on",
@@ -86,6 +93,8 @@ _FINDINGS = {
     Code.UNUSUAL_SIZE: "its {measure} is {ratio:.1f} times the library's median",
     Code.SKIPPED_SLICES: "it skips {count} slices",
     Code.STRAY_PIECE: "a piece of {volume_cc:.1f} cm³ lies {gap_mm:.0f} mm from the rest",
+    Code.OUTSIDE_HOST: "{share:.0%} of it lies outside {organ}",
+    Code.STOPS_SHORT: "it stops {gap_mm:.0f} mm short of {organ}",
     Code.UNUSABLE_STRUCTURE: "{name!r}: {cause}",
     Code.ANOTHER_ORGAN: "it lies where {organ} is, so its name may be wrong",
     Code.NOTHING_TO_COMPARE: "we have no contour to compare it with: {cause}",

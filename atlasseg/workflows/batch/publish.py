@@ -23,7 +23,8 @@ _FAILURES = ".atlasseg-failures.json"
 _Failures = RootModel[list[CaseResult]]
 _COLUMNS = (
     "case", "organ", "status", "volume_cc", "atlas_count", "reasons", "slices_z_mm", "patient_id",
-    "study_date", "series_uid", "pipeline", "dice_with_automatic",
+    "study_date", "series_uid", "pipeline", "dice_with_automatic", "estimated_dice",
+    "estimated_dice_low", "estimated_dice_high",
 )  # fmt: skip
 
 
@@ -110,6 +111,7 @@ def _rows(result: CaseResult) -> list[dict[str, object]]:
         common
         | organ.model_dump(include={"status", "volume_cc", "atlas_count", "dice_with_automatic"})
         | {"organ": name, "reasons": "; ".join(organ.reasons), "slices_z_mm": _slices(organ)}
+        | organ.estimate_columns()
         for name, organ in result.organs.items()
     ]
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from atlasseg.contouring.recipe import Recipe
 from atlasseg.contouring.session import Session
@@ -13,6 +14,7 @@ from atlasseg.runtime.cluster.tasks import Compute, start_cluster
 from atlasseg.runtime.progress import Progress
 from atlasseg.runtime.version import software
 from atlasseg.workflows.batch.atlases import announce, load_library
+from atlasseg.workflows.batch.learning import learned
 
 _log = logging.getLogger(__name__)
 
@@ -34,4 +36,4 @@ def open_session(
     with start_cluster(compute, progress) as cluster:
         library = load_library(cluster, atlases, site, choices, details_mm, progress)
         announce(library, progress)
-        yield Session(library)
+        yield Session(library, partial(learned, progress=progress))

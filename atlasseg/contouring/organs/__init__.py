@@ -1,0 +1,1 @@
+"""The steps of the method that concern one organ: refine, draft, mend and judge."""

@@ -1,0 +1,1 @@
+"""The corrector, which learns from a library where the atlases' vote goes wrong."""

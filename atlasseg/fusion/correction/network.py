@@ -1,0 +1,145 @@
+"""A small 3-D U-Net, whose convolutions are matrix products.
+
+It is a hundredth of the usual size, so NumPy trains it in minutes and no network library is needed.
+Arrays are (slice, x, y, channel). Each layer gives its output and a function that carries a
+gradient back through it.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from atlasseg.imaging.arrays import Floats
+
+Weights: TypeAlias = Mapping[str, Floats]
+_Back: TypeAlias = Callable[[Floats], Floats]
+_Layer: TypeAlias = Callable[[Floats], tuple[Floats, _Back]]
+
+# Slices are about twice as thick as pixels are wide, so the first level works within them.
+_FLAT, _CUBE, _POINT = (1, 3, 3), (3, 3, 3), (1, 1, 1)
+_HALF_FLAT, _HALF = (1, 2, 2), (2, 2, 2)
+# Each side of an input must be a multiple of this.
+STRIDE = (2, 4, 4)
+_FINE, _MIDDLE, _COARSE = 12, 24, 40
+
+
+def first_weights(inputs: int, outputs: int, random: np.random.Generator) -> dict[str, Floats]:
+    """He's start. The last layer is zero, so an untrained network says nothing."""
+    shapes = {
+        "fine_in": (*_FLAT, inputs, _FINE),
+        "middle_in": (*_CUBE, _FINE, _MIDDLE),
+        "middle": (*_FLAT, _MIDDLE, _MIDDLE),
+        "coarse_in": (*_CUBE, _MIDDLE, _COARSE),
+        "coarse": (*_CUBE, _COARSE, _COARSE),
+        "coarse_up": (*_POINT, _COARSE, _MIDDLE),
+        "middle_out": (*_FLAT, _MIDDLE, _MIDDLE),
+        "middle_up": (*_POINT, _MIDDLE, _FINE),
+        "fine_out": (*_FLAT, _FINE, _FINE),
+        "last": (*_POINT, _FINE, outputs),
+    }
+    weights: dict[str, Floats] = {}
+    for name, shape in shapes.items():
+        spread = 0.0 if name == "last" else float(np.sqrt(2 / np.prod(shape[:-1])))
+        weights[name] = spread * random.standard_normal(shape, np.float32)
+        weights[f"{name}_bias"] = np.zeros(shape[-1], np.float32)
+    return weights
+
+
+class Network:
+    """Calling it gives log odds and the way back, which adds to `gradients`."""
+
+    def __init__(self, weights: Weights) -> None:
+        self.weights = weights
+        self.gradients = {name: np.zeros_like(values) for name, values in weights.items()}
+
+    def __call__(self, image: Floats) -> tuple[Floats, _Back]:
+        """The log odds of each output at each voxel, and the function that takes their gradient."""
+        coarse = _chain(*map(self._layer, ("coarse_in", "coarse", "coarse_up")))
+        middle = _chain(
+            *map(self._layer, ("middle_in", "middle")),
+            _with_coarser(coarse, _HALF),
+            *map(self._layer, ("middle_out", "middle_up")),
+        )
+        return _chain(
+            self._layer("fine_in"),
+            _with_coarser(middle, _HALF_FLAT),
+            self._layer("fine_out"),
+            self._convolution("last"),
+        )(image)
+
+    def _layer(self, name: str) -> _Layer:
+        return _chain(self._convolution(name), _rectified)
+
+    def _convolution(self, name: str) -> _Layer:
+        kernel, bias = self.weights[name], self.weights[f"{name}_bias"]
+
+        def layer(image: Floats) -> tuple[Floats, _Back]:
+            patches = _patches(image, kernel.shape[:3])
+
+            def back(gradient: Floats) -> Floats:
+                rows = gradient.reshape(len(patches), -1)
+                self.gradients[name] += (patches.T @ rows).reshape(kernel.shape)
+                self.gradients[f"{name}_bias"] += np.ones(len(rows), rows.dtype) @ rows
+                # Nothing needs the gradient by the first layer's input.
+                if name == "fine_in":
+                    return gradient
+                turned = np.flip(kernel, (0, 1, 2)).swapaxes(3, 4).reshape(-1, image.shape[3])
+                return (_patches(gradient, kernel.shape[:3]) @ turned).reshape(image.shape)
+
+            result = patches @ kernel.reshape(-1, len(bias))
+            result += bias
+            return result.reshape(*image.shape[:3], -1), back
+
+        return layer
+
+
+def _patches(image: Floats, size: tuple[int, ...]) -> Floats:
+    """A row for each voxel, of the values round it. Beyond the edge they are zero."""
+    rims = [side // 2 for side in size]
+    padded = np.zeros((*np.add(image.shape[:3], size) - 1, image.shape[3]), image.dtype)
+    padded[tuple(slice(rim, rim + side) for rim, side in zip(rims, image.shape, strict=False))] = (
+        image
+    )
+    windows = sliding_window_view(padded, (*size, image.shape[3]))
+    return windows.reshape(image[..., 0].size, -1)
+
+
+def _rectified(image: Floats) -> tuple[Floats, _Back]:
+    return np.maximum(image, 0), lambda gradient: gradient * (image > 0)
+
+
+def _chain(*layers: _Layer) -> _Layer:
+    def chained(image: Floats) -> tuple[Floats, _Back]:
+        backs = []
+        for layer in layers:
+            image, back = layer(image)
+            backs.append(back)
+
+        def all_back(gradient: Floats) -> Floats:
+            for back in reversed(backs):
+                gradient = back(gradient)
+            return gradient
+
+        return image, all_back
+
+    return chained
+
+
+def _with_coarser(inner: _Layer, block: tuple[int, ...]) -> _Layer:
+    """One step of the U: adds to an image what `inner` makes of its blocks' means."""
+    count = int(np.prod(block))
+    corners = [tuple(map(slice, start, (None,) * 3, block)) for start in np.ndindex(block)]
+
+    def summed(image: Floats) -> Floats:
+        return np.asarray(sum(image[corner] for corner in corners))
+
+    def spread(image: Floats) -> Floats:
+        return image.repeat(block[2], 2).repeat(block[1], 1).repeat(block[0], 0)
+
+    def layer(image: Floats) -> tuple[Floats, _Back]:
+        coarse, back = inner(summed(image) / count)
+        return image + spread(coarse), lambda slope: slope + spread(back(summed(slope)) / count)
+
+    return layer
