@@ -2,9 +2,9 @@
 
 import os
 import shutil
+from unittest.mock import Mock
 
 import pytest
-from notices import Notices
 from scipy import ndimage
 from support import result_of, rows_of, run, summary_of
 
@@ -14,11 +14,11 @@ from atlasseg.contouring.learning import course
 from atlasseg.formats.cases import write_nifti_case
 from atlasseg.formats.images.files import read_mask
 from atlasseg.formats.images.nifti import write_nifti
-from atlasseg.formats.text.recipes import read_recipe
+from atlasseg.formats.knowledge import unpacked
 from atlasseg.imaging.volumes import Mask
 from atlasseg.runtime.caches import private_cache
-from atlasseg.workflows.options import Options
-from atlasseg.workflows.segment import segment
+from atlasseg.runtime.scheduling import InProcess
+from atlasseg.workflows.batch import learning
 
 RECIPE = """
 based_on = "default"
@@ -111,25 +111,27 @@ def test_the_estimate_is_shown_wherever_the_status_is(work, first):
     assert float(summary_of(work / "first")[0]["estimated_dice_low"]) == estimate["low"]
 
 
-def test_what_was_learned_is_kept_in_private_and_serves_python_too(work, first, caplog):
+def test_what_was_learned_is_kept_in_private_and_serves_python_too(work, first, monkeypatch):
+    monkeypatch.setattr(learning, "start_course", Mock(side_effect=AssertionError("learned again")))
     case, library = atlasseg.read_case(work / "new"), atlasseg.Library.open(work / "library")
     eye = atlasseg.contour(case.ct, library, recipe=work / "quick.toml").organs["Eye_R"]
-    assert LEARNING not in caplog.text
     assert atlasseg.score(eye.mask, eye_in(work / "first" / "new")).dice == 1
     assert os.name == "nt" or kept().stat().st_mode & 0o077 == 0
 
 
-@pytest.mark.usefixtures("shared_worker")
-def test_a_damaged_cache_is_learned_again_to_the_same_contour(work, first):
+@pytest.mark.parametrize("damage", ["a flipped byte", "cut short"])
+def test_a_damaged_cache_is_learned_again_and_replaced(work, first, monkeypatch, damage):
     content = bytearray(kept().read_bytes())
+    knowledge = unpacked(bytes(content))
     content[len(content) // 2] ^= 0xFF
-    kept().write_bytes(content)
-    heard, options = Notices(), Options(read_recipe(work / "quick.toml"))
-    segment([work / "new"], work / "library", work / "again", options, heard)
-    assert any(LEARNING in text for text in heard.texts)
-    assert (
-        result_of(work / "again" / "new")["organs"] == result_of(work / "first" / "new")["organs"]
-    )
+    kept().write_bytes(content[:100] if damage == "cut short" else content)
+    # The last test shows that learning twice gives one result, so here the first one stands in.
+    again = Mock(return_value=course.Course([], InProcess().send(knowledge)))
+    monkeypatch.setattr(learning, "start_course", again)
+    case, library = atlasseg.read_case(work / "new"), atlasseg.Library.open(work / "library")
+    atlasseg.contour(case.ct, library, recipe=work / "quick.toml")
+    assert again.call_count == 1
+    assert unpacked(kept().read_bytes()).trials == knowledge.trials
 
 
 def test_a_patient_s_own_contour_never_touches_their_result(work, first):
