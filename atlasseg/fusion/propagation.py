@@ -34,16 +34,20 @@ def fusion_grid(atlases: Sequence[RegisteredAtlas], scan: Grid, voxel: Length) -
 
     Its voxels are whole numbers of the scan's, as near to `voxel` as that allows.
     """
-    points_mm = np.concatenate([landing(a.mask, scan, a.deformation) for a in atlases])
+    points_mm = _landings_mm(atlases, scan)
     if not len(points_mm):
         return None
     return scan.cropped(scan.window_round(points_mm)).binned(voxel.mm(scan.spacing_mm))
 
 
+def _landings_mm(atlases: Sequence[RegisteredAtlas], scan: Grid) -> Floats:
+    return np.concatenate([landing(a.mask, scan, a.deformation) for a in atlases])
+
+
 def likeness_near(atlases: Sequence[RegisteredAtlas], target: WorkingScan) -> list[float]:
     """How well each atlas correlates with the target, in and round the organ that they lend."""
     working, sigma_mm = target.windowed, np.full(3, _LIKENESS_SIGMA_MM)
-    points_mm = np.concatenate([landing(a.mask, target.grid, a.deformation) for a in atlases])
+    points_mm = _landings_mm(atlases, target.grid)
     if not len(points_mm):
         return [0.0] * len(atlases)
     near = working.cropped(working.grid.window_round(points_mm, sigma_mm))

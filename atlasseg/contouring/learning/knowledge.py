@@ -46,9 +46,9 @@ class Advice:
 class Knowledge:
     """`pupils` are the atlases that it was learned from, with all other scans of their patients."""
 
-    pupils: frozenset[str] = frozenset()
-    folds: tuple[Fold, ...] = ()
-    trials: tuple[Trial, ...] = ()
+    pupils: frozenset[str]
+    folds: tuple[Fold, ...]
+    trials: tuple[Trial, ...]
 
     def advice(self, itself: Collection[str]) -> Advice:
         """For a scan whose own patient is in the library as the atlases `itself`."""

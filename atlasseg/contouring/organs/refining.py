@@ -97,23 +97,10 @@ def _chosen(
 
 
 def _alone(chosen: _Chosen, target: WorkingScan, level: SplineLevel | None) -> Refined:
-    deformations = {lender: atlas.deformation for lender, atlas in chosen.atlases.items()}
     if chosen.grid is None or level is None:
-        return Refined(deformations, chosen.grid)
-    faults = []
-    for lender, atlas in chosen.atlases.items():
-        try:
-            deformations[lender] = refine(
-                target.hu,
-                atlas.scan.hu,
-                atlas.deformation,
-                chosen.grid,
-                level,
-                target.grid.spacing_mm,
-            )
-        except RegistrationError as error:
-            faults.append(str(error))
-    return Refined(deformations, chosen.grid, tuple(faults))
+        return Refined({lender: a.deformation for lender, a in chosen.atlases.items()}, chosen.grid)
+    deformations, faults = _refined(chosen.atlases, target, chosen.grid, [level], None)
+    return Refined(deformations, chosen.grid, tuple(faults.values()))
 
 
 def _together(organs: Mapping[str, _Chosen], target: WorkingScan) -> dict[str, Refined]:
@@ -124,12 +111,7 @@ def _together(organs: Mapping[str, _Chosen], target: WorkingScan) -> dict[str, R
         return {}
     box = target.grid.cropped(target.grid.window_round(np.concatenate(corners_mm)))
     atlases = {lender: a for each in organs.values() for lender, a in each.atlases.items()}
-    deformations, faults = {}, {}
-    for lender, atlas in atlases.items():
-        try:
-            deformations[lender] = _closely(target, atlas, box, region)
-        except RegistrationError as error:
-            deformations[lender], faults[lender] = atlas.deformation, str(error)
+    deformations, faults = _refined(atlases, target, box, region.levels, region)
     return {
         name: Refined(
             {lender: deformations[lender] for lender in each.atlases},
@@ -141,10 +123,23 @@ def _together(organs: Mapping[str, _Chosen], target: WorkingScan) -> dict[str, R
     }
 
 
-def _closely(target: WorkingScan, atlas: RegisteredAtlas, box: Grid, region: Region) -> Spline:
-    deformation, images = atlas.deformation, (target.sharpest, atlas.scan.sharpest)
-    for level in region.levels:
-        deformation = refine(
-            *images, deformation, box, level, target.grid.spacing_mm, region.window
-        )
-    return deformation
+def _refined(
+    atlases: Mapping[Lender, RegisteredAtlas],
+    target: WorkingScan,
+    box: Grid,
+    levels: Sequence[SplineLevel],
+    region: Region | None,
+) -> tuple[dict[Lender, Spline], dict[Lender, str]]:
+    """Each deformation, and each fault that left one as it was. A region sees the sharp images."""
+    window = region.window if region else "soft"
+    scan_mm, deformations, faults = target.grid.spacing_mm, {}, {}
+    for lender, atlas in atlases.items():
+        images = (target.sharpest, atlas.scan.sharpest) if region else (target.hu, atlas.scan.hu)
+        deformation = atlas.deformation
+        try:
+            for level in levels:
+                deformation = refine(*images, deformation, box, level, scan_mm, window)
+        except RegistrationError as error:
+            deformation, faults[lender] = atlas.deformation, str(error)
+        deformations[lender] = deformation
+    return deformations, faults

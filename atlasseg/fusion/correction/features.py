@@ -11,7 +11,6 @@ from scipy import ndimage
 from atlasseg.fusion.correction.view import View
 from atlasseg.fusion.grey_values import grey_log_odds
 from atlasseg.imaging.arrays import Bools, Floats, Ints
-from atlasseg.imaging.local_statistics import local_mean
 from atlasseg.imaging.resample import sample
 from atlasseg.imaging.volumes import Image
 
@@ -35,10 +34,6 @@ def features(view: View, voxels: Bools) -> Floats:
     return np.stack(columns, axis=1, dtype=np.float32)
 
 
-def _blurred(view: View, values: Floats, sigma_mm: float) -> Floats:
-    return local_mean(Image(view.grid, values), np.full(3, sigma_mm)).voxels
-
-
 def _slopes(view: View, values: Floats) -> list[Floats]:
     return list(np.gradient(values, *view.grid.spacing_mm))
 
@@ -46,32 +41,33 @@ def _slopes(view: View, values: Floats) -> list[Floats]:
 def _of_the_vote(view: View) -> Iterator[Floats]:
     weighted = view.weighted.voxels
     yield from (weighted, view.vote.voxels, view.outside_mm)
-    yield from (_blurred(view, weighted, sigma_mm) for sigma_mm in (1.5, 4.0))
-    yield from _slopes(view, _blurred(view, weighted, 2.0))
+    yield from (view.blurred(weighted, sigma_mm) for sigma_mm in (1.5, 4.0))
+    yield from _slopes(view, view.blurred(weighted, 2.0))
 
 
 def _of_the_scan(view: View) -> Iterator[Floats]:
-    grey, calm = view.grey, _blurred(view, view.grey, 1.0)
+    grey, calm = view.grey, view.calm
     yield from (view.hu.voxels, view.expected.voxels, view.surprise)
-    yield _blurred(view, view.surprise, 2.0)
+    yield view.blurred(view.surprise, 2.0)
     yield from _slopes(view, calm)
     # Against this patient's own organ: as a whole, nearby, and by its histogram.
-    yield from (_blurred(view, grey, sigma_mm) - view.own_grey for sigma_mm in (1.0, 2.0, 4.0))
-    yield from (_blurred(view, np.abs(calm - view.own_grey), sigma_mm) for sigma_mm in (2.0, 4.0))
+    yield calm - view.own_grey
+    yield from (view.blurred(grey, sigma_mm) - view.own_grey for sigma_mm in (2.0, 4.0))
+    yield from (view.blurred(np.abs(calm - view.own_grey), sigma_mm) for sigma_mm in (2.0, 4.0))
     sure = view.weighted.voxels**4
-    yield calm - _blurred(view, calm * sure, 6.0) / (_blurred(view, sure, 6.0) + 1e-6)
+    yield calm - view.blurred(calm * sure, 6.0) / (view.blurred(sure, 6.0) + 1e-6)
     odds = grey_log_odds(view.hu, view.weighted)
-    yield from (_blurred(view, odds, sigma_mm) for sigma_mm in (0.8, 1.5, 3.0))
+    yield from (view.blurred(odds, sigma_mm) for sigma_mm in (0.8, 1.5, 3.0))
     # Texture, and the thin planes of fat that part a gland from a muscle.
-    yield calm - _blurred(view, grey, 2.5)
-    yield _blurred(view, np.abs(grey - calm), 2.0)
+    yield calm - view.blurred(grey, 2.5)
+    yield view.blurred(np.abs(grey - calm), 2.0)
     side = (*(2 * np.round(2 / view.grid.spacing_mm[:2]).astype(int) + 1), 1)
     yield from (ndimage.minimum_filter(calm, side), ndimage.maximum_filter(calm, side))
 
 
 def _spread_votes(view: View) -> Iterator[Floats]:
     """The vote as it spreads through even tissue and stops at edges: Perona-Malik diffusion."""
-    calm, spacing_mm = _blurred(view, view.grey, 1.0), view.grid.spacing_mm
+    calm, spacing_mm = view.calm, view.grid.spacing_mm
     flows = [
         np.float32(_FLOW * (spacing_mm.min() / side_mm) ** 2)
         * np.exp(-((np.diff(calm, axis=axis) / _EDGE_GREY) ** 2))
@@ -86,7 +82,7 @@ def _spread_votes(view: View) -> Iterator[Floats]:
                 np.moveaxis(vote, axis, 0)[:-1] += moved
                 np.moveaxis(vote, axis, 0)[1:] -= moved
         done = rounds
-        yield from (vote.copy(), vote - _blurred(view, view.weighted.voxels, 0.7 * spread_mm))
+        yield from (vote.copy(), vote - view.blurred(view.weighted.voxels, 0.7 * spread_mm))
 
 
 def _of_the_place(view: View, indices: Ints) -> Iterator[Floats]:
@@ -101,8 +97,8 @@ def _of_the_place(view: View, indices: Ints) -> Iterator[Floats]:
 
 def _further_off(view: View, indices: Ints) -> Iterator[Floats]:
     """The grey values across the atlases' edge, and along each axis."""
-    relative = Image(view.grid, _blurred(view, view.grey, 1.0) - view.own_grey)
-    slopes = _slopes(view, _blurred(view, view.outside_mm, 2.0))
+    relative = Image(view.grid, view.calm - view.own_grey)
+    slopes = _slopes(view, view.blurred(view.outside_mm, 2.0))
     outward = np.stack([slope[tuple(indices.T)] for slope in slopes], axis=1)
     outward /= np.linalg.norm(outward, axis=1, keepdims=True) + 1e-6
     steps_mm = [

@@ -9,6 +9,7 @@ from scipy import ndimage
 from atlasseg.imaging.arrays import Bools, Floats
 from atlasseg.imaging.contrast import windowed
 from atlasseg.imaging.grid import Grid
+from atlasseg.imaging.local_statistics import local_mean
 from atlasseg.imaging.volumes import Image
 
 _CORE_SHARE = 0.8
@@ -39,6 +40,15 @@ class View:
     def grey(self) -> Floats:
         """The scan in the soft window."""
         return windowed(self.hu, "soft").voxels
+
+    @cached_property
+    def calm(self) -> Floats:
+        """The same without most of its noise."""
+        return self.blurred(self.grey, 1.0)
+
+    def blurred(self, values: Floats, sigma_mm: float) -> Floats:
+        """The local mean of any values on this grid."""
+        return local_mean(Image(self.grid, values), np.full(3, sigma_mm)).voxels
 
     @cached_property
     def surprise(self) -> Floats:

@@ -18,7 +18,7 @@ def refine(
     box: Grid,
     level: SplineLevel,
     scan_mm: Floats,
-    window: GreyWindow = "soft",
+    window: GreyWindow,
 ) -> Spline:
     """The images are in HU. The result holds within `box` alone."""
     voxel_mm = level.voxel.mm(scan_mm)
