@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from common import ATLASES, TARGETS
 from registration import measure
-from timing import timed
+from timing import fresh_cache, timed
 
 from atlasseg.anatomy.organs import standard_dictionary
 from atlasseg.contouring.learning.estimate import SMALL_CC
@@ -135,9 +135,9 @@ def report_times(library: Path, work: Path, openkbp: Path) -> None:
     pairs = [(openkbp / name, openkbp / ATLASES[0]) for name in TARGETS[:2]]
     unit_s = np.mean([measure("niftyreg", *pair)["seconds"] for pair in pairs])
     case = min(path for path in library.iterdir() if path.is_dir())
-    for name in "cache", "first", "later":
-        shutil.rmtree(work / name, ignore_errors=True)
+    fresh_cache(work)
     for name in "first", "later":
+        shutil.rmtree(work / name, ignore_errors=True)
         run = timed(work / name, "segment", case, "--atlases", library, "--workers", 2)
         print(f"{name} run: {run}, {run.cpu_s / unit_s:.2f} NiftyReg of {unit_s:.1f} s", flush=True)
 

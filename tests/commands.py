@@ -86,7 +86,7 @@ def shared_worker():
     return patch.object(tasks, "local_client", _borrowed)
 
 
-def _borrowed(workers):
+def _borrowed(workers, as_threads=False):
     """A worker that had just been started would be in the caller's folder."""
     _shared_client().run(os.chdir, Path.cwd())
     return nullcontext(_shared_client())

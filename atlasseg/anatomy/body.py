@@ -5,6 +5,7 @@ from scipy import ndimage
 
 from atlasseg.imaging.arrays import Bools
 from atlasseg.imaging.grid import bounding_window
+from atlasseg.imaging.morphology import opened, spread
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.runtime.errors import InputError
 
@@ -19,9 +20,10 @@ _THIN_PARTS_MM = 25.0
 def scanned_part(ct: Image) -> Image:
     """The reoriented CT without the blank slices that pad some scans, which are not air."""
     reoriented = ct.reoriented()
-    used = bounding_window(reoriented.voxels > TISSUE_HU)[2]
+    used = bounding_window(reoriented.voxels.max(axis=(0, 1), keepdims=True) > TISSUE_HU)[2]
     width, depth, _ = reoriented.grid.shape
-    return reoriented.cropped((slice(0, width), slice(0, depth), used))
+    grid = reoriented.grid.cropped((slice(0, width), slice(0, depth), used))
+    return Image(grid, reoriented.voxels[..., used])
 
 
 def find_body(ct: Image) -> Mask:
@@ -32,18 +34,22 @@ def find_body(ct: Image) -> Mask:
     )
     tissue = Mask(coarse.grid, coarse.voxels > TISSUE_HU).trimmed()
     spacing_mm = tissue.grid.spacing_mm
-    square = (*(2 * np.round((_CORE_MM / spacing_mm[:2] - 1) / 2).astype(int) + 1), 1)
-    pieces, count = ndimage.label(ndimage.grey_opening(tissue.voxels, square, mode="constant"))
+    square = np.round((_CORE_MM / spacing_mm[:2] - 1) / 2).astype(int).tolist()
+    pieces, count = ndimage.label(thick := opened(tissue.voxels, square))
     if count == 0:
         raise InputError("the image shows no patient; it must be a CT in Hounsfield units")
-    core = pieces == 1 + np.bincount(pieces.ravel())[1:].argmax()
+    core = thick if count == 1 else pieces == np.bincount(pieces[thick]).argmax()
     reach = int(np.ceil(_THIN_PARTS_MM / spacing_mm[:2].mean()))
-    body = ndimage.binary_dilation(core, iterations=reach, mask=tissue.voxels)
+    body = spread(core, reach, into=tissue.voxels)
     # Filling spans, not holes, also takes in a lung that the field of view has cut open.
     return Mask(tissue.grid, _between(body, 0) | _between(body, 1)).trimmed()
 
 
 def _between(voxels: Bools, axis: int) -> Bools:
     """Everything from the first to the last true voxel along an axis."""
-    passed = np.cumsum(voxels, axis, dtype=np.int16)
-    return np.asarray(voxels | ((passed > 0) & (passed < passed.take([-1], axis))))
+    after, before = voxels.swapaxes(0, axis).copy(), voxels.swapaxes(0, axis).copy()
+    # NumPy's `accumulate` would take each line by itself, at twenty times the cost.
+    for n in range(1, len(after)):
+        after[n] |= after[n - 1]
+        before[-n - 1] |= before[-n]
+    return np.asarray(after & before).swapaxes(0, axis)

@@ -3,13 +3,14 @@
 import difflib
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from importlib.resources import files
 from typing import Any, Literal, TypeAlias
 
 from atlasseg.anatomy.spelling import Side, Spelling, readings, spelling
 from atlasseg.anatomy.wording import Gist, gist, gists, plain
+from atlasseg.imaging.cases import joint_digest
 from atlasseg.runtime.errors import InputError
 
 RegionName: TypeAlias = Literal[
@@ -101,6 +102,15 @@ class Dictionary:
                 if known is not organ:
                     raise InputError(f"{alias!r} would name both {known.name} and {organ.name}")
         self._organs |= {o.name: o for o in further if not self.find_exactly(o.name)}
+
+    def __repr__(self) -> str:
+        return f"<Dictionary {self._digest}>"
+
+    @cached_property
+    def _digest(self) -> str:
+        """Of all that decides which structure is which organ, as a colour does not."""
+        organs = [replace(organ, colour="") for organ in self]
+        return joint_digest(organs, sorted(self.ignored), len(self._spellings))
 
     def __iter__(self) -> Iterator[Organ]:
         return iter(self._organs.values())

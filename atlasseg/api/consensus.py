@@ -16,7 +16,7 @@ from atlasseg.fusion.labels import PropagatedLabels, shares_of
 from atlasseg.fusion.settings import FusionSettings, Staple, Steps, Vote
 from atlasseg.imaging.arrays import Array
 from atlasseg.imaging.grid import Grid
-from atlasseg.imaging.local_statistics import local_moments
+from atlasseg.imaging.local_statistics import Neighbourhoods
 from atlasseg.imaging.resample import resample_mask, warp
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.runtime.errors import InputError, check_type
@@ -142,7 +142,9 @@ def _ranked_labels(
         if reach.is_empty and not mask.is_empty:
             raise InputError(f"images[{n}] does not reach the masks. Warp it onto the target")
         shares.append(_shares(mask, reach))
-        similarity.append(local_moments(target, values, reach, np.full(3, sigma_mm)).correlation())
+        similarity.append(
+            Neighbourhoods(target, np.full(3, sigma_mm)).moments(values, reach).correlation()
+        )
     return PropagatedLabels(target.grid, np.array(shares), similarity)
 
 

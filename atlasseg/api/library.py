@@ -20,7 +20,7 @@ from atlasseg.imaging.volumes import Mask
 from atlasseg.runtime.errors import InputError, check_type
 from atlasseg.runtime.paths import AnyPath
 from atlasseg.runtime.progress import Progress
-from atlasseg.runtime.scheduling import InProcess, Runner
+from atlasseg.runtime.scheduling import InProcess, Runner, Shelf
 from atlasseg.workflows.batch.atlases import announce, check_each_lends, load_library
 from atlasseg.workflows.batch.learning import learned
 
@@ -111,7 +111,7 @@ class Library:
         }
         entries = {name: atlas.entry for name, atlas in made.items()}
         usable = {name: runner.send(atlas) for name, atlas in made.items() if atlas.masks}
-        library = prepared.Library(entries, usable, runner)
+        library = prepared.Library(entries, usable, Shelf(runner))
         announce(library, _Logged())
         return library
 

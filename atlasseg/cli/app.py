@@ -23,6 +23,7 @@ from atlasseg.cli.terminal import (
     warn,
 )
 from atlasseg.runtime.errors import InputError, explained
+from atlasseg.runtime.garbage import collect_seldom
 
 if TYPE_CHECKING:
     from atlasseg.contouring.results import CaseResult
@@ -249,6 +250,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A batch system stops a job with SIGTERM, which should tidy up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    collect_seldom()
     open_terminal()
     try:
         app(prog_name="atlasseg")

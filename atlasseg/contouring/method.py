@@ -7,13 +7,14 @@ process, or as the tasks of a Dask graph.
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
+from typing import TypeVar
 
 from atlasseg.anatomy.organs import Organ
 from atlasseg.contouring.alignment import Alignment, register_atlas
 from atlasseg.contouring.atlases.atlas import Atlas
 from atlasseg.contouring.atlases.library import Library
-from atlasseg.contouring.atlases.selection import Selection
+from atlasseg.contouring.atlases.selection import RuledSelection, Selection
+from atlasseg.contouring.atlases.template import Template, approach
 from atlasseg.contouring.learning.knowledge import Advice, Knowledge
 from atlasseg.contouring.organs.finishing import fuse_organ, judge_organ
 from atlasseg.contouring.organs.refining import RefinedOrgans, refine_organs, sharing
@@ -24,6 +25,8 @@ from atlasseg.contouring.verdicts.judge import Contoured
 from atlasseg.contouring.verdicts.wording import AtlasCode, Omission
 from atlasseg.imaging.scans import Scans, WorkingScan
 from atlasseg.runtime.scheduling import Pending
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,105 +41,91 @@ class Target:
     rank: int = 0
 
 
-@dataclass(frozen=True, eq=False)
-class Graph:
-    """The steps for one target and one recipe, under way or done."""
+class Registrar:
+    """Registers a library's atlases to one target as a recipe says, each at most once."""
 
-    target: Target
-    library: Library
-    plan: OrganPlan
-    recipe: Recipe
-    selection: Pending[Selection]
-    registrations: Mapping[str, Pending[Alignment]]
-    matches: Pending[dict[str, Match]]
-    contours: Mapping[str, Pending[Contoured]]
+    def __init__(
+        self, target: Target, library: Library, recipe: Recipe, template: Template | None
+    ) -> None:
+        self.target, self.library = target, library
+        self._run = partial(library.runner.run, rank=target.rank)
+        settings = recipe.registration
+        self.scan = library.runner.run(_at_detail, target.scans, settings.detail_mm, rank=-1)
+        mirror = len(library.without(target.left_out)) < settings.mirror_below
+        way = template and self._run(approach, self.scan, template.mean, settings, mirror)
+        self._how, self._placements = (recipe, mirror, way), template.placements if template else {}
+        self._found: dict[str, Pending[Alignment]] = {}
 
-
-Select: TypeAlias = Callable[[Pending[WorkingScan]], Pending[Selection]]
+    def register(self, selection: RuledSelection, recipe: Recipe) -> "Registered":
+        """The selected atlases, for any recipe that registers as ours does."""
+        names = [name for name in self.library.atlases if name in selection]
+        for name in (name for name in names if name not in self._found):
+            atlas, placement = self.library.atlases[name], self._placements.get(name)
+            self._found[name] = self._run(register_atlas, self.scan, atlas, *self._how, placement)
+        found = {name: self._found[name] for name in names}
+        screened = self._run(screen, [*found.values()], recipe.registration.min_similarity)
+        return Registered(self, recipe, selection, found, screened, self.target.rank)
 
 
 @dataclass(frozen=True, eq=False)
 class Registered:
-    """A library's first registrations to a target. In `screened` the poor ones are omitted."""
+    """The selected atlases' first registrations. In `screened` the poor ones are omitted."""
 
-    target: Target
-    library: Library
+    registrar: Registrar
     recipe: Recipe
-    selection: Pending[Selection]
+    selection: RuledSelection
     registrations: Mapping[str, Pending[Alignment]]
     screened: Pending[list[Alignment]]
+    rank: int
+
+    def run(self, function: Callable[..., _T], *arguments: object) -> Pending[_T]:
+        """A further step for this target."""
+        return self.registrar.library.runner.run(function, *arguments, rank=self.rank)
 
     def lending(self, organs: Iterable[Organ]) -> list[Pending[Atlas]]:
-        """The atlases that have any of these organs, on either side."""
-        names = {name for organ in organs for name in (organ.name, organ.twin) if name}
-        return self.library.having(names, self.target.left_out)
+        """The atlases that were selected for any of these organs, on either side."""
+        by_organ, atlases = self.selection.by_organ, self.registrar.library.atlases
+        names = {
+            n for o in organs for side in (o.name, o.twin) for n in by_organ.get(side or "", ())
+        }
+        return [atlases[name] for name in sorted(names)]
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """The steps for one target and one recipe, under way or done."""
+
+    registered: Registered
+    plan: OrganPlan
+    matches: Pending[dict[str, Match]]
+    contours: Mapping[str, Pending[Contoured]]
 
 
 def contour_scan(
-    target: Target,
-    library: Library,
-    plan: OrganPlan,
-    recipe: Recipe,
-    select: Select,
-    earlier: Mapping[str, Pending[Alignment]],
-    knowledge: Pending[Knowledge] | None = None,
+    registered: Registered, plan: OrganPlan, knowledge: Pending[Knowledge] | None = None
 ) -> Graph:
-    """Select, register, screen, refine, fuse, judge.
-
-    `earlier` are registrations to this target, with the same settings, that need no repeating.
-    """
-    run, scans = partial(library.runner.run, rank=target.rank), target.scans
-    registered = register_scan(target, library, recipe, select, earlier)
+    """The steps after the first registration: refine, fuse, judge."""
+    run, recipe, target = registered.run, registered.recipe, registered.registrar.target
     matches = run(matches_of, registered.screened)
     advice = run(_advice, knowledge, tuple(target.left_out), matches)
     contours: dict[str, Pending[Contoured]] = {}
     for organ, refined in refine_each(registered, plan.fused, plan.lent).items():
         neighbours = [contours[name] for name in organ.neighbours if name in contours]
         atlases = registered.lending([organ])
-        fused = run(fuse_organ, organ, scans, atlases, refined, recipe, advice, neighbours)
-        contours[organ.name] = run(judge_organ, organ, scans, fused, recipe)
-    selection, registrations = registered.selection, registered.registrations
-    return Graph(target, library, plan, recipe, selection, registrations, matches, contours)
-
-
-def register_scan(
-    target: Target,
-    library: Library,
-    recipe: Recipe,
-    select: Select,
-    earlier: Mapping[str, Pending[Alignment]],
-) -> Registered:
-    """The method's first three steps: select, register, screen."""
-    run = partial(library.runner.run, rank=target.rank)
-    scan = run(_at_detail, target.scans, recipe.registration.detail_mm)
-    selection = select(scan)
-    atlases, settings = library.without(target.left_out), recipe.registration
-    mirror = len(atlases) < settings.mirror_below
-    found = {
-        name: run(register_atlas, scan, atlas, settings, selection, earlier.get(name), mirror)
-        for name, atlas in atlases.items()
-    }
-    screened = run(screen, [*found.values()], selection, settings.min_similarity)
-    return Registered(target, library, recipe, selection, found, screened)
+        fused = run(fuse_organ, organ, target.scans, atlases, refined, recipe, advice, neighbours)
+        contours[organ.name] = run(judge_organ, organ, target.scans, fused, recipe)
+    return Graph(registered, plan, matches, contours)
 
 
 def refine_each(
     registered: Registered, organs: Sequence[Organ], lent: Sequence[Organ]
 ) -> dict[Organ, Pending[RefinedOrgans]]:
     """Each organ's refinement, which it may share with others of those that are `lent`."""
-    target, recipe = registered.target, registered.recipe
+    scans, recipe = registered.registrar.target.scans, registered.recipe
     groups = {organ: sharing(organ, lent, recipe) for organ in organs}
-    first = registered.screened, registered.selection
+    first = registered.screened, Selection(registered.selection.by_organ), recipe
     refined = {
-        group: registered.library.runner.run(
-            refine_organs,
-            group,
-            target.scans,
-            registered.lending(group),
-            *first,
-            recipe,
-            rank=target.rank,
-        )
+        group: registered.run(refine_organs, group, scans, registered.lending(group), *first)
         for group in dict.fromkeys(groups.values())
     }
     return {organ: refined[group] for organ, group in groups.items()}

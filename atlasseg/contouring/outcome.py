@@ -12,6 +12,8 @@ from atlasseg.contouring.screening import Match, refusal
 from atlasseg.contouring.verdicts.judge import Contoured, against_twin, judge_union
 from atlasseg.contouring.verdicts.wording import AtlasCode, Code, omission
 
+_UNMATCHED = "it does not match the library's mean image, and may be stored the wrong way round"
+
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
@@ -53,8 +55,12 @@ def _wanted(plan: OrganPlan, made: Mapping[str, Contoured]) -> tuple[Contoured, 
 
 
 def _atlas_results(graph: Graph, tried: Mapping[str, Match]) -> dict[str, AtlasResult]:
-    library, left_out = graph.library, graph.target.left_out
-    matches = {**tried, **{name: Match(why) for name, why in left_out.items()}}
+    registrar = graph.registered.registrar
+    library, left_out = registrar.library, registrar.target.left_out
+    matches = dict.fromkeys(library.atlases, Match(omission(AtlasCode.NOT_SELECTED)))
+    unmatched = omission(AtlasCode.REGISTRATION_FAILED, cause=_UNMATCHED)
+    matches |= dict.fromkeys(graph.registered.selection.unmatched, Match(unmatched))
+    matches |= {**tried, **{name: Match(why) for name, why in left_out.items()}}
     wrong = [flaw for flaw in library.flaws(left_out) if flaw.left_out]
     by_code = {
         library.codes[name]: _atlas_result(entry, matches.get(name), wrong)

@@ -9,13 +9,17 @@ from atlasseg.anatomy.organs import Organ
 from atlasseg.fusion.settings import FusionSettings, Steps, TubeSettings
 from atlasseg.registration.settings import (
     AllAtlases,
+    ByTemplate,
     Refinement,
     Region,
     RegistrationSettings,
     SelectionSettings,
+    SplineLevel,
 )
 from atlasseg.runtime.settings import Settings
 from atlasseg.runtime.text import as_text
+
+_FEW_ATLASES = 12
 
 
 def _folder_name(name: str) -> str:
@@ -55,6 +59,24 @@ class Recipe(Settings):
     def corrects(self) -> bool:
         """Whether a corrector is to be learned. It acts only on organs that have a region."""
         return self.fusion.corrector and bool(self.refinement and self.refinement.regions)
+
+    @property
+    def levels_from_template(self) -> tuple[SplineLevel, ...]:
+        """What is left of a registration that starts from the template; nothing if none does."""
+        if not isinstance(self.selection, ByTemplate):
+            return ()
+        return self.selection.levels or self.registration.spline[-1:]
+
+    @property
+    def first_registration(self) -> object:
+        """Equal for two recipes that register an atlas to a scan alike."""
+        return self.registration, self.levels_from_template
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether it takes only a second or two for a scan, once the library is prepared."""
+        few = isinstance(self.selection, ByTemplate) and self.selection.count <= _FEW_ATLASES
+        return few and not (self.review.estimate or (self.refinement and self.refinement.regions))
 
     def region_of(self, organ: Organ) -> Region | None:
         """How the organ is refined on sharp scans, if the recipe says."""

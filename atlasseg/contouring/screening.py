@@ -6,25 +6,20 @@ from statistics import mode
 
 import numpy as np
 
-from atlasseg.contouring.alignment import NOT_SELECTED, Alignment
-from atlasseg.contouring.atlases.selection import Selection
+from atlasseg.contouring.alignment import Alignment
 from atlasseg.contouring.verdicts.wording import AtlasCode, Omission, omission
 
 _MAX_BELOW_MEDIAN = 0.15
 # When nearly all atlases fail, the few that pass have most likely been lucky.
 _MIN_SHARE_USED = 0.2
-_UNTRIED = (AtlasCode.NOT_SELECTED, AtlasCode.SAME_SCAN)
 
 
-def screen(alignments: Sequence[Alignment], selection: Selection, least: float) -> list[Alignment]:
-    """The same list, with each atlas omitted that was not selected or that matches poorly."""
-    chosen = [
-        a if a.atlas in selection else Alignment(a.atlas, omitted=NOT_SELECTED) for a in alignments
-    ]
+def screen(alignments: Sequence[Alignment], least: float) -> list[Alignment]:
+    """The same list, with each atlas omitted that matches poorly."""
     poor = poor_matches(
-        {a.atlas: a.registration.similarity for a in chosen if a.registration}, least
+        {a.atlas: a.registration.similarity for a in alignments if a.registration}, least
     )
-    return [replace(a, omitted=poor.get(a.atlas, a.omitted)) for a in chosen]
+    return [replace(a, omitted=poor.get(a.atlas, a.omitted)) for a in alignments]
 
 
 def poor_matches(similarities: Mapping[str, float], least: float) -> dict[str, Omission]:
@@ -63,7 +58,9 @@ def enough_matched(used: int, tried: int) -> bool:
 
 def refusal(matches: Collection[Match]) -> str:
     """Why a scan that the atlases matched like this gets no contours; empty if it does."""
-    tried = [each for each in matches if not (each.omitted and each.omitted.code in _UNTRIED)]
+    tried = [
+        each for each in matches if not (each.omitted and each.omitted.code is AtlasCode.SAME_SCAN)
+    ]
     if not tried:
         return "the library holds no atlas but this scan itself"
     used = sum(not match.omitted for match in tried)

@@ -1,18 +1,17 @@
 """Keeps the workers and a prepared library from one case to the next."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import TypeAlias
 
 from atlasseg.anatomy.organs import Organ
 from atlasseg.anatomy.skin import skin_outline
-from atlasseg.contouring.alignment import Alignment
 from atlasseg.contouring.atlases.library import Library
 from atlasseg.contouring.atlases.selection import Selector
+from atlasseg.contouring.atlases.template import Template
 from atlasseg.contouring.learning.course import has_to_learn
 from atlasseg.contouring.learning.knowledge import Knowledge
-from atlasseg.contouring.method import Graph, Target, contour_scan
+from atlasseg.contouring.method import Graph, Registrar, Target, contour_scan
 from atlasseg.contouring.organs.finishing import as_exported
 from atlasseg.contouring.outcome import Outcome, collect
 from atlasseg.contouring.plan import OrganPlan
@@ -24,10 +23,9 @@ from atlasseg.imaging.planes.stack import Stack
 from atlasseg.imaging.scans import WorkingScan
 from atlasseg.imaging.volumes import Image
 from atlasseg.registration.prepare import prepare_each
-from atlasseg.registration.settings import RegistrationSettings
 from atlasseg.runtime.scheduling import Pending
 
-Learn: TypeAlias = Callable[[Library, Sequence[Organ], Recipe], Knowledge]
+Learn: TypeAlias = Callable[[Library, Sequence[Organ], Recipe, Template | None], Knowledge]
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,26 +79,28 @@ class Session:
             if entry.fingerprint.is_same_scan(fingerprint)
         }
         [graph] = self.submit(Target(self.runner.send(scans, rank), itself, rank), plan, [recipe])
-        return Underway(ct, scans[max(scans)], graph)
+        return Underway(ct, scans[max(scans)].without_sharp(), graph)
 
     def submit(self, target: Target, plan: OrganPlan, recipes: Sequence[Recipe]) -> list[Graph]:
         """A graph for each recipe. Recipes with the same registration share its work."""
-        registered: dict[RegistrationSettings, Mapping[str, Pending[Alignment]]] = {}
+        registrars: dict[object, Registrar] = {}
         graphs = []
         for recipe in recipes:
-            select = partial(
-                self._selector.submit, left_out=target.left_out, recipe=recipe, rank=target.rank
-            )
-            earlier = registered.get(recipe.registration, {})
-            known = self._known(plan.lent, recipe)
-            graphs.append(contour_scan(target, self.library, plan, recipe, select, earlier, known))
-            registered[recipe.registration] = graphs[-1].registrations
+            template = self._selector.template(recipe)
+            known = self._known(plan.lent, recipe, template)
+            if (key := recipe.first_registration) not in registrars:
+                registrars[key] = Registrar(target, self.library, recipe, template)
+            selection = self._selector.choose(registrars[key].scan, target.left_out, recipe)
+            graphs.append(contour_scan(registrars[key].register(selection, recipe), plan, known))
+        self.library.shelf.tidy()
         return graphs
 
-    def _known(self, organs: tuple[Organ, ...], recipe: Recipe) -> Pending[Knowledge] | None:
+    def _known(
+        self, organs: tuple[Organ, ...], recipe: Recipe, template: Template | None
+    ) -> Pending[Knowledge] | None:
         if (key := (recipe, organs)) not in self._knowledge:
             known = None
             if has_to_learn(self.library, recipe):
-                known = self.runner.send(self._learn(self.library, organs, recipe))
+                known = self.runner.send(self._learn(self.library, organs, recipe, template))
             self._knowledge[key] = known
         return self._knowledge[key]

@@ -11,7 +11,6 @@ from atlasseg.fusion.estimation import estimate
 from atlasseg.fusion.grey_values import grey_log_odds, tilted
 from atlasseg.fusion.labels import (
     ABSTAIN,
-    FULL,
     PropagatedLabels,
     RankedLabels,
     all_labels,
@@ -20,6 +19,7 @@ from atlasseg.fusion.labels import (
 from atlasseg.fusion.settings import Staple, Steps, Vote
 from atlasseg.imaging.arrays import Bools, Floats
 from atlasseg.imaging.grid import Grid
+from atlasseg.imaging.local_statistics import smoothed
 from atlasseg.imaging.volumes import Image
 
 # No prior is so sure that the atlases cannot overrule it.
@@ -73,9 +73,9 @@ def fuse(
     if settings.contrast and hu:
         evidence = settings.contrast * grey_log_odds(hu, share)
         # A softer edge leaves the grey values room to move it.
-        shape = tilted(_smoothed(shape, settings.prior_blur * scatter_mm), evidence)
+        shape = tilted(smoothed(shape, settings.prior_blur * scatter_mm), evidence)
     voxels = share.voxels.sum(dtype=float) * _median_over_mean(labels, share.voxels)
-    return Fusion(_with_volume(_smoothed(shape, scatter_mm), voxels), vote, share, result.converged)
+    return Fusion(_with_volume(smoothed(shape, scatter_mm), voxels), vote, share, result.converged)
 
 
 def _chosen(labels: PropagatedLabels, voxels: Bools, settings: Staple | Steps) -> RankedLabels:
@@ -102,20 +102,15 @@ def _prior(
 
 def _median_over_mean(labels: PropagatedLabels, share: Floats) -> float:
     """Of the atlases' volumes. A few generous contours swell a vote, but not the median."""
-    volumes = [
-        np.where(each == ABSTAIN, share * FULL, each).sum(dtype=float) for each in labels.shares
-    ]
+    tally = labels.tally(share)
+    volumes = tally.own + share.sum(dtype=float) - tally.heard
     return float(np.median(volumes) / np.mean(volumes))
 
 
 def _scatter_mm(labels: PropagatedLabels, vote: Image) -> float:
     """How far the atlases' edges lie from their mean edge. Finer detail than that is chance."""
-    mean = vote.voxels * FULL
-    apart = sum(
-        np.abs(each - mean).sum(where=each != ABSTAIN, dtype=float) for each in labels.shares
-    )
-    edge = (_steepness(mean, labels.grid) * labels.atlas_counts()).sum()
-    return float(apart / max(edge, 1e-6))
+    edge = (_steepness(vote.voxels, labels.grid) * labels.atlas_counts).sum()
+    return float(labels.tally(vote.voxels).apart.sum() / max(edge, 1e-6))
 
 
 def _depth_mm(labels: PropagatedLabels) -> float:
@@ -127,13 +122,11 @@ def _depth_mm(labels: PropagatedLabels) -> float:
 
 def _steepness(values: Floats, grid: Grid) -> Floats:
     """The length of the gradient, per mm."""
-    slopes = np.gradient(np.pad(values, 1, "edge"), *grid.spacing_mm)
-    return np.asarray(np.linalg.norm(slopes, axis=0)[1:-1, 1:-1, 1:-1])
-
-
-def _smoothed(support: Image, sigma_mm: float) -> Image:
-    sigmas = sigma_mm / support.grid.spacing_mm
-    return Image(support.grid, ndimage.gaussian_filter(support.voxels, sigmas, mode="nearest"))
+    padded, squares = np.pad(values, 1, "edge"), np.zeros_like(values)
+    for axis, side_mm in enumerate(grid.spacing_mm.tolist()):
+        lines = padded.swapaxes(0, axis)[:, 1:-1, 1:-1]
+        squares += np.square((lines[2:] - lines[:-2]) / (2 * side_mm)).swapaxes(0, axis)
+    return np.sqrt(squares)
 
 
 def _with_volume(support: Image, voxels: float) -> Image:

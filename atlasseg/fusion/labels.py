@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,11 +11,13 @@ from atlasseg.imaging.arrays import Array, Bools, Floats, Ints
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.resample import sample
 from atlasseg.imaging.volumes import Image, Mask
+from atlasseg.runtime.jit import kernel
 
 # The share of a voxel that an atlas calls organ is kept in one byte, from 0 to FULL.
 FULL = 254
 ABSTAIN = 255
 _CHUNK_VOXELS = 1 << 15
+_SUM_VOXELS = 1 << 12
 
 
 def shares_of(share: Image, known: Mask) -> Array:
@@ -21,6 +25,18 @@ def shares_of(share: Image, known: Mask) -> Array:
     shares = (share.voxels * np.float32(FULL) + np.float32(0.5)).astype(np.uint8)
     shares[~known.voxels] = ABSTAIN
     return shares
+
+
+class Tally(NamedTuple):
+    """For each atlas, sums over the voxels on which it does not abstain.
+
+    They are of its `own` shares, of the consensus, of their product, and of their distance.
+    """
+
+    own: Floats
+    heard: Floats
+    shared: Floats
+    apart: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,19 +53,48 @@ class PropagatedLabels:
         grid = self.grid.cropped((slice(0, width), slice(0, depth), slice(first, height)))
         return replace(self, grid=grid, shares=self.shares[..., first:])
 
+    def of_atlases(self, chosen: list[int]) -> "PropagatedLabels":
+        """Without the other atlases."""
+        similarity = [self.similarity[n] for n in chosen] if self.similarity else ()
+        return replace(self, shares=self.shares[chosen], similarity=similarity)
+
+    @cached_property
     def atlas_counts(self) -> Ints:
         """How many atlases do not abstain at each voxel."""
-        count = np.zeros(self.grid.shape, np.int32)
+        count = np.zeros(self.grid.shape, np.uint16)
         for shares in self.shares:
             count += shares != ABSTAIN
         return count
 
     def mean_share(self) -> Floats:
         """The plain vote; zero where all abstain."""
-        counts = self.atlas_counts()
-        abstentions = len(self.shares) - counts
+        counts = self.atlas_counts
+        abstentions = len(self.shares) - counts.astype(np.int32)
         total = self.shares.sum(axis=0, dtype=np.int32) - ABSTAIN * abstentions
-        return np.asarray(total / (FULL * np.maximum(counts, 1)), np.float32)
+        return np.asarray(total / (np.float32(FULL) * np.maximum(counts, 1)), np.float32)
+
+    def tally(self, consensus: Floats | Bools) -> Tally:
+        """Each atlas against a consensus, which runs from 0 to 1."""
+        shares = np.ascontiguousarray(self.shares).reshape(len(self.shares), -1)
+        return Tally(*_sums(shares, np.ascontiguousarray(consensus, np.float32).reshape(-1)))
+
+
+@kernel
+def _sums(shares: Array, consensus: Floats) -> Floats:
+    totals = np.zeros((4, len(shares)))
+    for n in range(len(shares)):
+        # Single precision vectorises best, and is enough for a part at a time.
+        for start in range(0, consensus.size, _SUM_VOXELS):
+            part, theirs = consensus[start : start + _SUM_VOXELS], shares[n][start:]
+            own = heard = shared = apart = np.float32(0)
+            for i in range(part.size):
+                known = np.float32(theirs[i] != ABSTAIN)
+                share, value = known * np.float32(theirs[i]) / np.float32(FULL), known * part[i]
+                own, heard = own + share, heard + value
+                shared, apart = shared + share * value, apart + abs(share - value)
+            for k, total in enumerate((own, heard, shared, apart)):
+                totals[k, n] += total
+    return totals
 
 
 @dataclass(frozen=True, eq=False)

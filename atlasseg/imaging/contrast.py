@@ -6,8 +6,9 @@ from typing import Literal, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from atlasseg.imaging.arrays import Floats
+from atlasseg.imaging.arrays import Floats, Ints
 from atlasseg.imaging.volumes import Image
+from atlasseg.runtime.jit import kernel
 
 GreyWindow: TypeAlias = Literal["wide", "soft", "bone"]
 
@@ -28,8 +29,17 @@ SOFT_RANGE = _KNOTS["soft"][1][0], _KNOTS["soft"][1][-1]
 def windowed(ct: Image, window: GreyWindow = "wide") -> Image:
     """Map HU to a range of about 3. The wide window runs from −1 to 2."""
     least, *_, most = _KNOTS[window][0]
-    steps = np.clip(ct.voxels, least, most) - least
-    return Image(ct.grid, _table(window)[steps.astype(np.int16, copy=False)])
+    hu = ct.voxels if ct.voxels.dtype == np.int16 else np.floor(np.clip(ct.voxels, least, most))
+    values = _looked_up(np.ascontiguousarray(hu, np.int16).reshape(-1), least, _table(window))
+    return Image(ct.grid, values.reshape(ct.grid.shape))
+
+
+@kernel
+def _looked_up(hu: Ints, least: int, table: Floats) -> Floats:
+    values = np.empty(hu.size, np.float32)
+    for i in range(hu.size):
+        values[i] = table[np.uint32(min(max(hu[i] - least, 0), table.size - 1))]
+    return values
 
 
 @cache

@@ -1,5 +1,6 @@
 """Where voxels are. The world is LPS: x to the patient's left, y posterior, z superior, in mm."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,8 @@ from atlasseg.imaging.arrays import Bools, Floats, read_only
 
 Window: TypeAlias = tuple[slice, ...]
 _SAME_VOXEL = 0.02
+_UNIT = np.eye(4)
+_CORNERS = np.array(list(product((0, 1), repeat=3)))
 
 
 def apply_affine(matrix: Floats, points: ArrayLike) -> Floats:
@@ -22,7 +25,7 @@ def apply_affine(matrix: Floats, points: ArrayLike) -> Floats:
 
 def translation(shift: ArrayLike) -> Floats:
     """The 4×4 matrix that adds `shift`."""
-    matrix = np.eye(4)
+    matrix = _UNIT.copy()
     matrix[:3, 3] = shift
     return matrix
 
@@ -49,9 +52,9 @@ class Grid:
         affine = np.array(self.affine, dtype=np.float64)
         if len(shape) != 3 or min(shape) < 1:
             raise ValueError(f"a grid must have three axes with voxels on each, got {shape}")
-        if affine.shape != (4, 4) or not np.isfinite(affine).all() or affine[3, :3].any():
+        if affine.shape != (4, 4) or not math.isfinite(affine.sum()) or any(affine[3, :3]):
             raise ValueError(f"a grid needs a finite 4×4 affine, got {affine.tolist()}")
-        if abs(np.linalg.det(affine)) < 1e-9:
+        if abs(_volume(affine)) < 1e-9:
             raise ValueError(f"a grid's voxels must have a volume, got {affine.tolist()}")
         object.__setattr__(self, "shape", shape)
         object.__setattr__(self, "affine", read_only(affine))
@@ -76,12 +79,12 @@ class Grid:
     @property
     def voxel_cc(self) -> float:
         """One voxel's volume."""
-        return abs(float(np.linalg.det(self.affine))) / 1000
+        return abs(_volume(self.affine)) / 1000
 
     @cached_property
     def corners_mm(self) -> Floats:
         """The centres of the eight corner voxels."""
-        return read_only(self.to_world(list(product(*((0, size - 1) for size in self.shape)))))
+        return read_only(self.to_world(_CORNERS * np.subtract(self.shape, 1)))
 
     def to_world(self, indices: ArrayLike) -> Floats:
         """The LPS millimetres of indices with shape (..., 3), which need not be whole."""
@@ -128,9 +131,12 @@ class Grid:
         """The window that holds the points and a margin, cut to this grid but never empty."""
         indices, margin = self.to_index(points_mm), np.asarray(margin_mm) / self.spacing_mm
         last = np.array(self.shape) - 1
-        lower = np.clip(np.floor(indices.min(axis=0) - margin + 1e-3), 0, last)
-        upper = np.clip(np.ceil(indices.max(axis=0) + margin - 1e-3), 0, last)
-        return tuple(slice(int(a), int(b) + 1) for a, b in zip(lower, upper, strict=True))
+        ends = (
+            np.floor(indices.min(axis=0) - margin + 1e-3),
+            np.ceil(indices.max(axis=0) + margin - 1e-3),
+        )
+        lower, upper = np.minimum(np.maximum(ends, 0), last).astype(int).tolist()
+        return tuple(slice(a, b + 1) for a, b in zip(lower, upper, strict=True))
 
     def extended_round(self, points_mm: Floats) -> "Grid":
         """The part of our lattice that holds the points, even where they lie beyond this grid."""
@@ -156,11 +162,10 @@ class Grid:
 
     def positions_of(self, other: "Grid") -> list[Floats]:
         """For a grid with parallel axes: where its voxels lie along each axis, in our indices."""
-        matrix = self.inverse @ other.affine
-        steps = np.diag(matrix)[:3]
-        if np.abs(matrix[:3, :3] - np.diag(steps)).max() > 1e-5:
+        matrix = (self.inverse @ other.affine).tolist()
+        if any(abs(matrix[a][b]) > 1e-5 for a, b in permutations(range(3), 2)):
             raise ValueError("the two grids' axes must be parallel")
-        return [matrix[a, 3] + steps[a] * np.arange(other.shape[a]) for a in range(3)]
+        return [matrix[a][3] + matrix[a][a] * np.arange(other.shape[a]) for a in range(3)]
 
     def lps_order(self) -> tuple[int, ...]:
         """Our axes that run most nearly to the left, to posterior and to superior."""
@@ -168,5 +173,13 @@ class Grid:
         return max(permutations(range(3)), key=lambda order: cosines[range(3), order].sum())
 
 
+def _volume(affine: Floats) -> float:
+    """The determinant. Grids are made by the thousand, and NumPy takes five times as long."""
+    (a, b, c, _), (d, e, f, _), (g, h, i, _), (*_, last) = affine.tolist()
+    return float(last * (a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)))
+
+
 def _scaling(factors: ArrayLike) -> Floats:
-    return np.diag([*np.broadcast_to(factors, 3), 1.0])
+    matrix = _UNIT.copy()
+    matrix.flat[:15:5] = factors
+    return matrix

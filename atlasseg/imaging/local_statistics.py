@@ -1,25 +1,48 @@
-"""Gaussian-weighted statistics round each voxel."""
+"""Statistics round each voxel."""
 
 from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
-from atlasseg.imaging.arrays import Floats, along_axes
+from atlasseg.imaging.arrays import Array, Floats, along_axes, read_only
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.volumes import Image, Mask
 
 
-def _gaussian(size: int, sigma: float) -> Floats:
+@lru_cache(maxsize=256)
+def _gaussian(size: int, sigma: float, precision: type[np.floating[Any]] = np.float32) -> Floats:
+    """The matrix of means in a window that is cut at 3σ and at both ends."""
     distance = np.abs(np.arange(size)[:, None] - np.arange(size))
-    weights = np.exp(-0.5 * (distance / sigma) ** 2)
-    return np.where(distance <= 3 * sigma + 1e-6, weights, 0.0)
+    weights = np.where(distance <= 3 * sigma + 1e-6, np.exp(-0.5 * (distance / sigma) ** 2), 0.0)
+    return read_only((weights / weights.sum(axis=1, keepdims=True)).astype(precision))
+
+
+@lru_cache(maxsize=256)
+def _box(size: int, side: int) -> Floats:
+    return read_only(ndimage.uniform_filter1d(np.eye(size, dtype=np.float32), side, axis=0))
+
+
+def box_mean(values: Floats, side: int) -> Floats:
+    """In a cube of so many voxels, as SciPy's `uniform_filter` gives it, but sooner."""
+    return along_axes(values, [_box(size, side) for size in values.shape[-3:]])
 
 
 def local_mean(image: Image, sigma_mm: Floats) -> Image:
     """In a Gaussian window cut at 3σ and at the grid's edge."""
-    windows = map(_gaussian, image.grid.shape, sigma_mm / image.grid.spacing_mm)
-    means = [(each / each.sum(axis=1, keepdims=True)).astype(np.float32) for each in windows]
-    return Image(image.grid, along_axes(image.voxels, means))
+    sigmas = sigma_mm / image.grid.spacing_mm
+    return Image(image.grid, along_axes(image.voxels, [*map(_gaussian, image.grid.shape, sigmas)]))
+
+
+def smoothed(image: Image, sigma_mm: float) -> Image:
+    """As SciPy's `gaussian_filter` gives it where the edge's value holds beyond it, but sooner."""
+    matrices = [
+        ndimage.gaussian_filter(np.eye(size, dtype=np.float32), (sigma, 0), mode="nearest")
+        for size, sigma in zip(image.grid.shape, sigma_mm / image.grid.spacing_mm, strict=True)
+    ]
+    return Image(image.grid, along_axes(image.voxels, matrices))
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,20 +66,33 @@ class Moments:
         return Image(self.grid, np.maximum(squares, 0).astype(np.float32))
 
 
-def local_moments(first: Image, second: Image, valid: Mask, sigma_mm: Floats) -> Moments:
-    """In a Gaussian window cut at 3σ. Only valid voxels are samples."""
-    grid = first.grid
-    sigmas = sigma_mm / grid.spacing_mm
-    # On raw HU the variances are small differences of large numbers, and need double precision.
-    precision = np.float32 if first.voxels.dtype == np.float32 else np.float64
-    window: list[Floats] = [
-        _gaussian(*each).astype(precision) for each in zip(grid.shape, sigmas, strict=True)
-    ]
-    weight = valid.voxels.astype(precision)
-    a, b = first.voxels * weight, second.voxels * weight
-    total = np.maximum(along_axes(weight, window), 1e-12)
-    mean_a, mean_b, aa, bb, ab = (
-        along_axes(values, window) / total for values in (a, b, a * a, b * b, a * b)
-    )
-    variances = np.maximum(aa - mean_a**2, 0), np.maximum(bb - mean_b**2, 0)
-    return Moments(grid, mean_a - mean_b, variances, ab - mean_a * mean_b)
+class Neighbourhoods:
+    """A Gaussian window, cut at 3σ, round each voxel of an image that others are compared with."""
+
+    def __init__(self, image: Image, sigma_mm: Floats) -> None:
+        self.grid = grid = image.grid
+        # On raw HU the variances are small differences of large numbers, and need double precision.
+        precision = np.float32 if image.voxels.dtype == np.float32 else np.float64
+        self._own: Floats = image.voxels.astype(precision, copy=False)
+        sigmas = sigma_mm / grid.spacing_mm
+        self._window = [*map(partial(_gaussian, precision=precision), grid.shape, sigmas)]
+
+    def moments(self, other: Image, valid: Mask) -> Moments:
+        """Only valid voxels are samples."""
+        a, b = self._own, other.voxels.astype(self._own.dtype, copy=False)
+        if valid.voxels.all():
+            (mean_a, aa), (mean_b, bb, ab) = self._own_means, map(self._mean, (b, b * b, a * b))
+        else:
+            a, b, total = a * valid.voxels, b * valid.voxels, self._mean(valid.voxels) + 1e-12
+            mean_a, aa, mean_b, bb, ab = (
+                self._mean(v) / total for v in (a, a * a, b, b * b, a * b)
+            )
+        variances = np.maximum(aa - mean_a**2, 0), np.maximum(bb - mean_b**2, 0)
+        return Moments(self.grid, mean_a - mean_b, variances, ab - mean_a * mean_b)
+
+    @cached_property
+    def _own_means(self) -> tuple[Floats, Floats]:
+        return self._mean(self._own), self._mean(self._own**2)
+
+    def _mean(self, values: Array) -> Floats:
+        return along_axes(values, self._window)

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from atlasseg.imaging.arrays import Array, Bools, Floats, along_axes
+from atlasseg.imaging.arrays import Array, Bools, Floats, along_axes, each_vector
 from atlasseg.imaging.grid import Grid, bounding_window
-from atlasseg.imaging.transforms import IDENTITY, Spline, Transform
+from atlasseg.imaging.transforms import IDENTITY, Affine, Spline, Transform
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.runtime.jit import kernel
 
@@ -17,24 +17,32 @@ _SEEN_MARGIN_MM = 15.0
 @kernel
 def _trilinear(voxels: Array, indices: Floats, values: Floats) -> None:
     nx, ny, nz = voxels.shape
-    flat = voxels.ravel()
-    zero = np.float32(0)
+    flat, zero = voxels.reshape(-1), np.float32(0)
     for n in range(values.size):
         x = min(max(indices[0, n], zero), np.float32(nx - 1))
         y = min(max(indices[1, n], zero), np.float32(ny - 1))
         z = min(max(indices[2, n], zero), np.float32(nz - 1))
-        i, j, k = int(x), int(y), int(z)
-        u, v, w = x - np.float32(i), y - np.float32(j), z - np.float32(k)
-        # Unsigned offsets spare Numba its test for negative indices.
-        at = np.uint64((i * ny + j) * nz + k)
-        di = np.uint64(ny * nz if u > 0 else 0)
-        dj = np.uint64(nz if v > 0 else 0)
-        dk = np.uint64(1 if w > 0 else 0)
-        a = _mix(flat[at], flat[at + dk], w)
-        b = _mix(flat[at + dj], flat[at + dj + dk], w)
-        c = _mix(flat[at + di], flat[at + di + dk], w)
-        d = _mix(flat[at + di + dj], flat[at + di + dj + dk], w)
-        values[n] = _mix(_mix(a, b, v), _mix(c, d, v), u)
+        values[n] = between_voxels(flat, voxels.shape, x, y, z)
+
+
+@kernel
+def between_voxels(
+    flat: Array, shape: tuple[int, ...], x: np.float32, y: np.float32, z: np.float32
+) -> np.float32:
+    """For kernels: the trilinear value at a point that lies within the voxels' centres."""
+    _, ny, nz = shape
+    i, j, k = int(x), int(y), int(z)
+    u, v, w = x - np.float32(i), y - np.float32(j), z - np.float32(k)
+    # Unsigned offsets spare Numba its test for negative indices.
+    at = np.uint64((i * ny + j) * nz + k)
+    di = np.uint64(ny * nz if u > 0 else 0)
+    dj = np.uint64(nz if v > 0 else 0)
+    dk = np.uint64(1 if w > 0 else 0)
+    a = _mix(flat[at], flat[at + dk], w)
+    b = _mix(flat[at + dj], flat[at + dj + dk], w)
+    c = _mix(flat[at + di], flat[at + di + dk], w)
+    d = _mix(flat[at + di + dj], flat[at + di + dj + dk], w)
+    return _mix(_mix(a, b, v), _mix(c, d, v), u)
 
 
 @kernel
@@ -54,7 +62,8 @@ def within(grid: Grid, indices: Floats) -> Bools:
     """Which of the indices, of shape (3, ...), fall in a voxel of `grid`."""
     inside = np.ones(indices.shape[1:], dtype=bool)
     for along, size in zip(indices, grid.shape, strict=True):
-        inside &= (along >= -0.5) & (along <= size - 0.5)
+        inside &= along >= -0.5
+        inside &= along <= size - 0.5
     return inside
 
 
@@ -76,6 +85,17 @@ def warp(image: Image, grid: Grid, transform: Transform = IDENTITY) -> tuple[Ima
     """As `resample` with no fill, with the part of `grid` that the image reaches."""
     indices = transform.indices_on(grid, image.grid)
     return Image(grid, sample(image, indices)), Mask(grid, within(image.grid, indices))
+
+
+def chained(first: Spline, second: Spline) -> Spline:
+    """Through one and then the other, on the first's nodes. It is smoother than the two are."""
+    linear = second.affine.matrix[:3, :3]
+    landed = first.affine.indices_on(first.lattice, second.lattice)
+    landed += each_vector(second.lattice.inverse[:3, :3], first.offsets_mm)
+    offsets_mm = each_vector(linear, first.offsets_mm)
+    for total, own in zip(offsets_mm, second.offsets_mm, strict=True):
+        total += sample(Image(second.lattice, own), landed)
+    return Spline(Affine(second.affine.matrix @ first.affine.matrix), first.lattice, offsets_mm)
 
 
 def resample_mask(mask: Mask, grid: Grid) -> Mask:
@@ -133,11 +153,32 @@ def warp_mask(mask: Mask, grid: Grid, deformation: Spline) -> Mask:
 def rescale(image: Image, grid: Grid) -> Image:
     """Resample onto a grid with parallel axes, averaging where its voxels are larger."""
     widths = np.maximum(grid.spacing_mm / image.grid.spacing_mm, 1)
-    matrices = []
-    for positions, size, width in zip(
-        image.grid.positions_of(grid), image.grid.shape, widths, strict=True
-    ):
-        distance = np.abs(np.clip(positions, 0, size - 1)[:, None] - np.arange(size))
-        weights = np.maximum(width - distance, 0)
-        matrices.append((weights / weights.sum(axis=1, keepdims=True)).astype(np.float32))
-    return Image(grid, along_axes(image.voxels, matrices))
+    axes = map(_weights, image.grid.positions_of(grid), image.grid.shape, widths)
+    window, matrices = zip(*axes, strict=True)
+    voxels = along_axes(image.voxels[window], matrices)
+    return Image(grid, voxels.copy() if np.may_share_memory(voxels, image.voxels) else voxels)
+
+
+def _weights(positions: Floats, size: int, width: float) -> tuple[slice, Floats | None]:
+    """The voxels that count along one axis, and their matrix unless they are taken as they are."""
+    first, last = float(positions[0]), float(positions[-1])
+    start, stop = round(first), round(first) + len(positions)
+    if 0 <= start < stop <= size and abs(first - start) + abs(last + 1 - stop) + width < 1 + 1e-6:
+        return slice(start, stop), None
+    start = min(max(int(min(first, last) - width), 0), size - 1)
+    stop = max(min(int(max(first, last) + width) + 1, size), start + 1)
+    return slice(start, stop), _tents(positions - start, stop - start, width)
+
+
+@kernel
+def _tents(positions: Floats, size: int, width: float) -> Floats:
+    """For each position, the weights of the voxels within `width` of it."""
+    weights = np.zeros((len(positions), size), np.float32)
+    for n, position in enumerate(positions):
+        centre, total = min(max(position, 0), size - 1), 0.0
+        near = range(max(int(centre - width), 0), min(int(centre + width) + 1, size))
+        for i in near:
+            total += max(width - abs(centre - i), 0)
+        for i in near:
+            weights[n, i] = max(width - abs(centre - i), 0) / total
+    return weights

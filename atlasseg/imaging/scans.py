@@ -1,7 +1,7 @@
 """A CT reduced to what contouring looks at."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -34,6 +34,10 @@ class WorkingScan:
     def sharpest(self) -> Image:
         """The HU in as much detail as has been kept."""
         return self.sharp or self.hu
+
+    def without_sharp(self) -> "WorkingScan":
+        """Without its largest part, which only the steps from the refinement on look at."""
+        return replace(self, sharp=None)
 
     def mirrored(self) -> "WorkingScan":
         """With left and right exchanged. It serves only as an atlas, so it needs no planes."""

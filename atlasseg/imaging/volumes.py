@@ -7,6 +7,7 @@ import numpy as np
 
 from atlasseg.imaging.arrays import Array, Floats
 from atlasseg.imaging.grid import Grid, Window, bounding_window
+from atlasseg.runtime.cache.mapping import let_go
 
 if TYPE_CHECKING:
     import nibabel
@@ -30,7 +31,10 @@ class Volume:
         """A copy of the window, so that the whole can be freed. Its slices mean what NumPy's do."""
         parts = zip(window, self.grid.shape, strict=True)
         window = tuple(slice(*part.indices(size)) for part, size in parts)
-        return type(self)(self.grid.cropped(window), self.voxels[window].copy())
+        # In two steps, since turning the axes of a whole 512 × 512 scan misses the cache each time.
+        voxels = np.ascontiguousarray(self.voxels[window].copy(order="K"))
+        let_go(self.voxels)
+        return type(self)(self.grid.cropped(window), voxels)
 
     def reoriented(self) -> Self:
         """The same voxels, reordered so that the axes run left, posterior and superior."""

@@ -15,9 +15,8 @@ from atlasseg.imaging.scans import WorkingScan
 from atlasseg.imaging.volumes import Volume
 from atlasseg.registration.affine.start import best_shift, pattern_on_world
 from atlasseg.registration.prepare import at_level
-from atlasseg.registration.register import register
+from atlasseg.registration.register import FAILURES, register
 from atlasseg.registration.settings import RegistrationSettings
-from atlasseg.runtime.errors import RegistrationError
 
 _V = TypeVar("_V", bound=Volume)
 
@@ -53,7 +52,7 @@ def wrong_orientation(
     turn = _TURNS[1 + int(np.argmax(others))]
     try:
         reached = register(_scan_turned(target, turn), atlas, settings).similarity
-    except RegistrationError:
+    except FAILURES:
         return ""
     is_better = reached > similarity + _CLEAR_GAIN or max(others) > _FAR_AHEAD * stored
     if not (is_better and reached >= settings.min_similarity):

@@ -4,13 +4,13 @@ from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage
 
 from atlasseg.anatomy.body import find_body, scanned_part
 from atlasseg.anatomy.field_of_view import cut_surface_mm
 from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.contrast import AIR, windowed
 from atlasseg.imaging.grid import Grid
+from atlasseg.imaging.morphology import grown
 from atlasseg.imaging.planes.stack import Stack
 from atlasseg.imaging.resample import rescale
 from atlasseg.imaging.scans import WorkingScan
@@ -55,8 +55,7 @@ def prepare(ct: Image, voxel_mm: float, stack: Stack | None = None) -> WorkingSc
     hu = ct.cropped(ct.grid.window_round(_central_part(body).grid.corners_mm, _AIR_MARGIN_MM))
     grid = hu.grid.coarsened(voxel_mm)
     # A voxel's rim keeps the skin, and the blur beside it, as it was scanned.
-    rimmed = body.softened(rim=2)
-    kept = rescale(Image(rimmed.grid, ndimage.maximum_filter(rimmed.voxels, 3)), grid)
+    kept = rescale(Image(body.grid.padded(2), grown(np.pad(body.voxels, 2), (1, 1, 1))), grid)
     working = AIR + (rescale(windowed(hu), grid).voxels - AIR) * kept.voxels
     clamped = rescale(Image(hu.grid, np.clip(hu.voxels, AIR_HU, _DENSEST_HU)), grid)
     return WorkingScan(
@@ -72,7 +71,7 @@ def prepare(ct: Image, voxel_mm: float, stack: Stack | None = None) -> WorkingSc
 
 def _metal_mm(ct: Image, grid: Grid) -> Floats:
     """The centres of the voxels of `grid` that hold metal."""
-    indices = grid.to_index(Mask(ct.grid, ct.voxels >= _METAL_HU).points_mm())
+    indices = grid.to_index(Mask(ct.grid, ct.voxels >= _METAL_HU).trimmed().points_mm())
     return grid.to_world(np.unique(np.round(indices), axis=0))
 
 

@@ -1,13 +1,15 @@
 """Registers one atlas to a target: start pose, affine, deformation, and a test of the result."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from atlasseg.imaging.arrays import Floats, cosine
 from atlasseg.imaging.contrast import AIR
+from atlasseg.imaging.local_statistics import box_mean
+from atlasseg.imaging.morphology import spread
 from atlasseg.imaging.resample import rescale, warp
 from atlasseg.imaging.scans import WorkingScan
 from atlasseg.imaging.transforms import Affine, Spline, Transform
@@ -17,9 +19,11 @@ from atlasseg.registration.affine.matching import register_affine
 from atlasseg.registration.affine.start import start_pose
 from atlasseg.registration.deformable.free_form import register_deformable
 from atlasseg.registration.prepare import at_level
-from atlasseg.registration.settings import RegistrationSettings
+from atlasseg.registration.settings import RegistrationSettings, SplineLevel
 from atlasseg.runtime.errors import RegistrationError
 
+# What the registration of two scans that are unlike may raise.
+FAILURES = RegistrationError, np.linalg.LinAlgError
 _MAX_SCALE = 1.5
 _MAX_TURN_DEGREES = 60.0
 _MIN_OVERLAP = 0.3
@@ -47,6 +51,15 @@ def register(
     return Registration(deformation, detail_similarity(target, atlas, deformation))
 
 
+def register_from(
+    start: Spline, target: WorkingScan, atlas: WorkingScan, levels: Sequence[SplineLevel]
+) -> Registration:
+    """As `register`, from a start that leaves only these levels to do."""
+    scan_mm = target.grid.spacing_mm
+    deformation = register_deformable(target.windowed, atlas.windowed, start, levels, scan_mm)
+    return Registration(deformation, detail_similarity(target, atlas, deformation))
+
+
 def check_plausible(affine: Affine) -> None:
     """Refuse what no two patients on a couch differ by."""
     linear = affine.matrix[:3, :3]
@@ -66,7 +79,7 @@ def detail_similarity(target: WorkingScan, atlas: WorkingScan, transform: Transf
     warped, reach = warp(at_level(atlas.windowed, _SIMILARITY_VOXEL_MM), fixed.grid, transform)
     body = rescale(target.body.softened(), fixed.grid).voxels > 0.5
     # Any skin can be pulled onto any other, so only what lies under it tells a true match.
-    inside = ndimage.binary_erosion(body, iterations=2, border_value=1) & reach.voxels
+    inside = ~spread(~body, 2) & reach.voxels
     shared_cc = Mask(fixed.grid, body & reach.voxels).volume_cc
     smaller_cc = min(Mask(fixed.grid, body).volume_cc, _central_volume_cc(atlas))
     if shared_cc < _MIN_OVERLAP * smaller_cc or not inside.any():
@@ -79,4 +92,4 @@ def _central_volume_cc(scan: WorkingScan) -> float:
 
 
 def _detail(image: Image) -> Floats:
-    return np.asarray(image.voxels - ndimage.uniform_filter(image.voxels, _DETAIL_VOXELS))
+    return np.asarray(image.voxels - box_mean(image.voxels, _DETAIL_VOXELS))

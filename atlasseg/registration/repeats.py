@@ -16,13 +16,15 @@ from atlasseg.imaging.scans import WorkingScan
 from atlasseg.imaging.transforms import IDENTITY, Spline
 from atlasseg.imaging.volumes import Image
 from atlasseg.registration.affine.fitting import fit_rigid
-from atlasseg.registration.register import Registration, detail_similarity, register
+from atlasseg.registration.register import FAILURES, Registration, detail_similarity, register
 from atlasseg.registration.settings import RegistrationSettings
 from atlasseg.runtime.errors import RegistrationError
 
 DETAIL_MM = 5.0
 _MIN_SIMILARITY = 0.75
 _MAX_BEND_MM = 1.5
+# By way of a template, real copies came to 0.95 or more and bent by under 3 mm.
+_SUSPECT_SIMILARITY, _SUSPECT_BEND_MM = 0.92, 4.0
 _POINTS_MM = 10.0
 _SETTINGS = RegistrationSettings.model_validate(
     {
@@ -32,18 +34,30 @@ _SETTINGS = RegistrationSettings.model_validate(
 )
 
 
-def is_copy(target: WorkingScan, atlas: WorkingScan, registration: Registration) -> bool:
+def is_copy(
+    target: WorkingScan,
+    atlas: WorkingScan,
+    registration: Registration,
+    max_bend_mm: float = _MAX_BEND_MM,
+) -> bool:
     """Whether the registration matched the two without bending either."""
     if registration.similarity < _MIN_SIMILARITY:
         return False
-    return _bend_mm(target, atlas, registration.deformation) < _MAX_BEND_MM
+    return _bend_mm(target, atlas, registration.deformation) < max_bend_mm
+
+
+def may_be_copy(target: WorkingScan, atlas: WorkingScan, registration: Registration) -> bool:
+    """As `is_copy`, for a registration whose start may have left some bend in it."""
+    if registration.similarity >= _SUSPECT_SIMILARITY:
+        return True
+    return is_copy(target, atlas, registration, _SUSPECT_BEND_MM)
 
 
 def is_copy_anywhere(first: WorkingScan, second: WorkingScan) -> bool:
     """Whether the two show one scan, wherever each of them lies."""
     try:
         return is_copy(first, second, register(first, second, _SETTINGS))
-    except (RegistrationError, np.linalg.LinAlgError):
+    except FAILURES:
         return False
 
 

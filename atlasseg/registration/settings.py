@@ -45,6 +45,7 @@ class SplineLevel(Settings):
     stretching: Annotated[float, Field(ge=0)] = 0.0
     unfold: bool = True
     variance_floor: Annotated[float, Field(ge=1e-4, le=1)] = 0.003
+    min_gain: Annotated[float, Field(ge=0, le=1)] = 0.0
 
 
 class Region(Settings):
@@ -107,6 +108,18 @@ class MostSimilar(Settings):
     count: Annotated[int, Field(ge=1, strict=True)]
 
 
+class ByTemplate(Settings):
+    """The `count` atlases most like the target, as seen from their mean image.
+
+    Their registrations start from the target's to that image, and run only these `levels`, or
+    with none the registration's last.
+    """
+
+    method: Literal["template"] = "template"
+    count: Annotated[int, Field(ge=1, strict=True)]
+    levels: tuple[SplineLevel, ...] = ()
+
+
 class Embedding(Settings):
     """For each organ, the `count` atlases nearest in a locally linear embedding of shapes."""
 
@@ -125,5 +138,5 @@ class Embedding(Settings):
 
 
 SelectionSettings: TypeAlias = Annotated[
-    AllAtlases | MostSimilar | Embedding, Field(discriminator="method")
+    AllAtlases | MostSimilar | ByTemplate | Embedding, Field(discriminator="method")
 ]

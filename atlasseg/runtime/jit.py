@@ -1,5 +1,6 @@
 """How the hot loops are compiled."""
 
+import hashlib
 import inspect
 import logging
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 
-from atlasseg.runtime.caches import can_write_in, private_cache
+from atlasseg.runtime.cache.folder import can_write_in, private_cache
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -21,13 +22,11 @@ _FAST_MATH = {"afn", "arcp", "contract", "nsz", "reassoc"}
 
 
 def kernel(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """Compile for one thread, cache on disk, and let go of the GIL while running.
-
-    Numba's cache notices edits to a kernel's own file only, so a kernel calls no kernel from
-    another module.
-    """
-    chosen = _NUMBA_SETTINGS.CACHE_DIR
-    folder = _cache_folder(chosen, Path(inspect.getfile(function)).parent)
+    """Compile for one thread, cache on disk, and let go of the GIL while running."""
+    chosen, package = _NUMBA_SETTINGS.CACHE_DIR, Path(inspect.getfile(function)).parent
+    folder = _cache_folder(chosen, package)
+    if folder is not None and (digest := _imported_kernels(function)):
+        folder = str(Path(folder or package / "__pycache__", digest))
     compiled = numba.njit(
         cache=folder is not None,
         nogil=True,
@@ -43,6 +42,14 @@ def kernel(function: Callable[_P, _R]) -> Callable[_P, _R]:
         return cast("Callable[_P, _R]", compiled(function))
     finally:
         _NUMBA_SETTINGS.CACHE_DIR = chosen
+
+
+def _imported_kernels(function: Callable[..., object]) -> str:
+    """A digest of their files, or nothing. Numba notices edits to a kernel's own file only."""
+    kernels = filter(numba.extending.is_jitted, function.__globals__.values())
+    files = {inspect.getfile(each.py_func) for each in kernels} - {inspect.getfile(function)}
+    sources = b"".join(Path(file).read_bytes() for file in sorted(files))
+    return hashlib.sha256(sources).hexdigest()[:16] if files else ""
 
 
 @cache

@@ -1,9 +1,12 @@
 """What the method needs of whatever runs its steps, and the runner that needs no cluster."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Generic, TypeVar
+
+from atlasseg.runtime.errors import InputError
 
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
@@ -20,6 +23,15 @@ class Pending(ABC, Generic[_T_co]):
     @abstractmethod
     def result(self) -> _T_co:
         """Wait for the value, or raise what its step raised."""
+
+
+class Portable(Pending[_T_co]):
+    """A value that any process gets for itself, if it sees the files. Only this handle travels."""
+
+    @property
+    def is_done(self) -> bool:
+        """No step has to run."""
+        return True
 
 
 class Runner(ABC):
@@ -50,6 +62,29 @@ class Runner(ABC):
         """Yields once for each value, as it becomes ready or fails."""
 
 
+@dataclass(eq=False)
+class Shelf:
+    """Holds what is prepared from a library. This one does so only while its values are in use."""
+
+    runner: Runner
+
+    def keep(self, function: Callable[..., _T], *arguments: object) -> Pending[_T]:
+        """As `keep_each`, for one value."""
+        return self.keep_each(function, {"": arguments})[""]
+
+    def keep_each(
+        self, function: Callable[..., _T], calls: Mapping[str, tuple[object, ...]], stage: str = ""
+    ) -> dict[str, Pending[_T]]:
+        """What a function makes of each set of arguments, whose `repr` must say all of them.
+
+        If it takes a while, its progress is shown as `stage`.
+        """
+        return {name: self.runner.run(function, *arguments) for name, arguments in calls.items()}
+
+    def tidy(self) -> None:
+        """Call once all that a run needs has been asked for."""
+
+
 class InProcess(Runner):
     """Runs each step in the calling thread, when its value is first needed."""
 
@@ -60,7 +95,7 @@ class InProcess(Runner):
 
     def run(self, function: Callable[..., _T], *arguments: object, rank: int = 0) -> Pending[_T]:
         """Nothing runs yet."""
-        return _Deferred(lambda: function(*map(_value_of, arguments)))
+        return _Deferred(lambda: function(*map(value_of, arguments)))
 
     def send(self, value: _T, rank: int = 0) -> Pending[_T]:
         """The value is here already."""
@@ -81,6 +116,7 @@ class InProcess(Runner):
 class _Deferred(Pending[_T]):
     def __init__(self, step: Callable[[], _T]) -> None:
         self._step: Callable[[], _T] | None = step
+        self._error: InputError | None = None
 
     @property
     def is_done(self) -> bool:
@@ -88,13 +124,19 @@ class _Deferred(Pending[_T]):
 
     def result(self) -> _T:
         if self._step:
-            self._value = self._step()
+            try:
+                self._value = self._step()
+            except InputError as error:
+                self._error = error
             # This frees the step's arguments.
             self._step = None
+        if self._error:
+            raise self._error
         return self._value
 
 
-def _value_of(argument: object) -> object:
+def value_of(argument: object) -> object:
+    """An argument as a step gets it."""
     if isinstance(argument, list):
-        return [_value_of(element) for element in argument]
+        return [value_of(element) for element in argument]
     return argument.result() if isinstance(argument, Pending) else argument

@@ -2,21 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from atlasseg.contouring.atlases.selection import RuledSelection, Selection
+from atlasseg.contouring.atlases.selection import RuledSelection
 from atlasseg.contouring.method import Graph, contour_scan
 from atlasseg.imaging.cases import joint_digest
-from atlasseg.runtime.scheduling import Pending
 
 _SIZES = (1, 3, 5, 10, 20, 40)
 
 
 def library_sizes(graph: Graph) -> dict[str, int]:
     """How many of the target's atlases have each organ, or a union's rarest part."""
-    fit = graph.library.fit_organs(graph.target.left_out).values()
+    fit = graph.registered.selection.organs.values()
     return {
         organ.name: min(sum(part in each for each in fit) for part in organ.parts or [organ.name])
         for organ in graph.plan.wanted
@@ -25,21 +23,16 @@ def library_sizes(graph: Graph) -> dict[str, int]:
 
 def smaller_graphs(whole: Graph, seed: str) -> dict[int, Graph]:
     """By size, the graph with a library in which only so many atlases have each organ."""
-    graphs, earlier, most = {}, whole.registrations, max(library_sizes(whole).values())
+    registered, graphs, most = whole.registered, {}, max(library_sizes(whole).values())
     for size in (size for size in _SIZES if size < most):
-        select = partial(_select_from_fewer, whole, size, seed)
-        graph = contour_scan(whole.target, whole.library, whole.plan, whole.recipe, select, earlier)
+        fewer = _from_fewer(registered.selection, size, seed)
+        graph = contour_scan(registered.registrar.register(fewer, registered.recipe), whole.plan)
         # Whether the scan is fit to be contoured is for the whole library to say.
-        graphs[size], earlier = replace(graph, matches=whole.matches), graph.registrations
+        graphs[size] = replace(graph, matches=whole.matches)
     return graphs
 
 
-def _select_from_fewer(whole: Graph, size: int, seed: str, _scan: object) -> Pending[Selection]:
-    run = whole.library.runner.run
-    return run(_from_fewer, whole.selection, size, seed, rank=whole.target.rank)
-
-
-def _from_fewer(selection: RuledSelection, size: int, seed: str) -> Selection:
+def _from_fewer(selection: RuledSelection, size: int, seed: str) -> RuledSelection:
     """For each organ, the recipe's choice from a library that grows until `size` atlases have it.
 
     It grows in a random order that depends on the seed alone.
@@ -51,7 +44,7 @@ def _from_fewer(selection: RuledSelection, size: int, seed: str) -> Selection:
         organ: selection.rule(_grown(shuffled, organ, size)).by_organ[organ]
         for organ in selection.by_organ
     }
-    return Selection(chosen)
+    return replace(selection, by_organ=chosen)
 
 
 def _grown(atlases: Mapping[str, set[str]], organ: str, size: int) -> dict[str, set[str]]:

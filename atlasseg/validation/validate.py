@@ -145,12 +145,12 @@ class _Validation:
     def _finish(self, running: _Running) -> list[CaseScores]:
         results = {result.pipeline: result for result in running.done}
         for graph in running.graphs:
-            results[graph.recipe.name] = self._score(running, graph)
+            results[graph.registered.recipe.name] = self._score(running, graph)
         self.progress.advance(_STAGE)
         return [results[recipe.name] for recipe in self.record.recipes]
 
     def _score(self, running: _Running, graph: Graph) -> CaseScores:
-        case, recipe, wanted = running.case, graph.recipe, self.plan.wanted
+        case, recipe, wanted = running.case, graph.registered.recipe, self.plan.wanted
         truth = with_unions(running.truth.result(), {o.name: o.parts for o in wanted})
         flaws, outcome = self._reference_flaws(case), collect(graph)
         organs = self._with_reference(outcome, truth)

@@ -4,12 +4,15 @@ import html
 import json
 import re
 from contextlib import suppress
+from importlib.resources import files
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from atlasseg.contouring.recipe import Recipe
 from atlasseg.contouring.verdicts.limits import Limits
+from atlasseg.formats.text.recipes import read_recipe
+from atlasseg.formats.text.toml import read_table
 from atlasseg.metrics.differences import Differences
 from atlasseg.runtime.errors import InputError, reading
 from atlasseg.runtime.output.records import require_record
@@ -25,15 +28,19 @@ def read_site_limits(folder: Path, recipe: Recipe, progress: Progress) -> dict[s
     path = folder / LIMITS
     limits = require_record(path, Limits, _REMEDY)
     stated = limits.recipes or _reported_recipes(folder / REPORT)
-    changes = {name: _changes(stated[name], recipe) for name in limits.pipelines if name in stated}
+    changes = {
+        name: _changes(_renewed(stated[name], recipe), recipe)
+        for name in limits.pipelines
+        if name in stated
+    }
     if same := [name for name, changed in changes.items() if not changed]:
         name = recipe.name if recipe.name in same else same[0]
         if name != recipe.name:
             progress.notice(f"The site's limits are those of {name}, which has the same settings")
         if _has_gained_keys(stated[name], recipe):
             progress.notice(
-                f"The site's limits were set before the recipe {name} had all of its present "
-                "steps. Run `atlasseg validate` again to renew them"
+                f"The site's limits were set with an earlier form of the recipe {name}, whose "
+                "contours differ. Run `atlasseg validate` again to renew them"
             )
         return limits.pipelines[name]
     if recipe.name in changes:
@@ -62,6 +69,18 @@ def _reported_recipes(report: Path) -> dict[str, dict[str, object]]:
         return {html.unescape(name): json.loads(html.unescape(text)) for name, text in found}
 
 
+def _renewed(stated: dict[str, object], recipe: Recipe) -> dict[str, object]:
+    """Without each table of an earlier built-in recipe whose successor this recipe has."""
+    replaced = {
+        key
+        for name, tables in read_table(files(__package__) / "earlier_tables.toml").items()
+        for key, table in tables.items()
+        if not _differs(table, stated.get(key))
+        and getattr(recipe, key) == getattr(read_recipe(name), key)
+    }
+    return {key: table for key, table in stated.items() if key not in replaced}
+
+
 def _changes(stated: dict[str, object], recipe: Recipe) -> list[str]:
     """The tables that differ, in the keys that there were when the limits were set."""
     tables = recipe.model_dump(mode="json", exclude={"name", "review"})
@@ -79,7 +98,7 @@ def _differs(stated: object, ours: object) -> bool:
 
 
 def _has_gained_keys(stated: dict[str, object], recipe: Recipe) -> bool:
-    """Whether the recipe sets a key that did not exist when the limits were set."""
+    """Whether the recipe has a key or a table that it lacked when the limits were set."""
     with suppress(ValidationError):
         return bool(_changes(Recipe.model_validate(stated).model_dump(mode="json"), recipe))
     return True

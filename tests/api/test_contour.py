@@ -1,4 +1,4 @@
-"""The Python API gives what the command gives, with no process and no file."""
+"""The Python API gives what the command gives, and starts no process."""
 
 import json
 import shutil
@@ -17,6 +17,7 @@ from support import mask_of, phantom, reordered, result_of, same_region
 import atlasseg
 from atlasseg import Case, Grid, Image, InputError, Library, Mask, contour
 from atlasseg.formats.cases import write_nifti_case
+from atlasseg.runtime.cache.folder import private_cache
 from atlasseg.workflows.demo import write_dicom_phantom
 
 ORGAN = "Parotid_L"
@@ -75,9 +76,10 @@ def test_a_plain_script_starts_no_process_and_writes_only_its_rtstruct(
     written, has_dask = json.loads(watched)
     assert float(dice) > 0.8
     assert not has_dask
-    # Compiled kernels are kept beside their source.
+    # Compiled kernels are kept beside their source, and the prepared library in the cache.
+    own = {tmp_path, private_cache()}
     assert not [
-        p for p in written if "__pycache__" not in p and tmp_path not in (tmp_path / p).parents
+        p for p in written if "__pycache__" not in p and not own & {*(tmp_path / p).parents}
     ]
     assert {path.name for path in tmp_path.iterdir()} == {"script.py", "rtstruct.dcm"}
     ours, commands = (outlines(folder / "rtstruct.dcm") for folder in (tmp_path, contoured))

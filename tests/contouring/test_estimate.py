@@ -18,7 +18,7 @@ def trials(seed, patients, gain=0.0):
             doubt, other, luck = random.normal(0, [0.3, 0.3, 0.1])
             dice = 1.01 - lack * np.exp(0.8 * doubt + luck)
             signs = Signs(*(1.01 - lack / 2 * np.exp([doubt, other])))
-            made.append(Trial((f"p{n}",), kind, True, 3, volume_cc, dice, dice + gain, signs))
+            made.append(Trial((f"p{n}",), kind, True, 3, volume_cc, dice, dice + gain, signs, 11))
     return made
 
 
@@ -46,7 +46,7 @@ def test_on_new_patients_the_range_holds_eight_in_ten_and_the_worst_are_flagged(
 
 
 def test_a_contour_far_worse_than_any_trial_is_flagged_even_if_the_trials_tell_nothing():
-    alike = [Trial((f"p{n}",), "Eye", True, 3, 8, 0.9, 0.9, Signs(0.9, 0.9)) for n in range(12)]
+    alike = [Trial((f"p{n}",), "Eye", True, 3, 8, 0.9, 0.9, Signs(0.9, 0.9), 11) for n in range(12)]
     usual, bad = map(calibrate("Eye", alike, ()).estimate, (Signs(0.9, 0.9), Signs(0.0, 0.0)))
     assert usual.limit < usual.dice == 0.9
     assert 0 <= bad.dice < 0.5
@@ -76,7 +76,7 @@ def test_there_is_no_estimate_from_three_patients_or_from_another_resolution():
 )
 def test_a_corrector_must_win_on_average_and_in_most_of_six_patients_or_more(gains, wins):
     made = [
-        Trial((f"p{n}",), "Eye", True, 3, 8, 0.6, 0.6 + gain, Signs(1, 1))
+        Trial((f"p{n}",), "Eye", True, 3, 8, 0.6, 0.6 + gain, Signs(1, 1), 11)
         for n, gain in enumerate(gains)
     ]
     assert winning_kinds(made) == ({"Eye"} if wins else set())

@@ -45,7 +45,7 @@ def scene(library):
 def fuse(scene):
     scans, atlases = scene
     selection = Selection({"Parotid_L": frozenset(atlas.entry.name for atlas in atlases)})
-    alignments = [register_atlas(scans[3], each, BASE.registration, selection) for each in atlases]
+    alignments = [register_atlas(scans[3], each, BASE) for each in atlases]
 
     @cache
     def fused(recipe):
@@ -69,6 +69,7 @@ def draw(fuse):
         ("refinement", "bending_mm2", 300),
         ("refinement", "stretching", 3),
         ("refinement", "variance_floor", 0.3),
+        ("refinement", "min_gain", 1),
         ("fusion", "voxel", "5 mm"),
         ("fusion", "prior_blur", 4),
         ("fusion", "variance_floor", 0.3),

@@ -52,9 +52,7 @@ def scene():
         atlas_of("coarse", phantom(3).ct, phantom(3).masks),
     ]
     scans, selection = prepare_each(sharp(100).ct, [3.0]), selecting(atlases)
-    alignments = [
-        register_atlas(scans[3], a, DEFAULT.registration, selection, mirror=True) for a in atlases
-    ]
+    alignments = [register_atlas(scans[3], a, DEFAULT, mirror=True) for a in atlases]
     return scans, atlases, alignments, selection
 
 
@@ -107,7 +105,7 @@ def test_an_atlas_that_is_the_scan_mirrored_is_left_out(scene):
     copy = atlas_of(
         "copy", ct.mirrored(), {"Brainstem": masks["Brainstem"].reoriented().mirrored()}
     )
-    found = register_atlas(scene[0][3], copy, DEFAULT.registration, selecting([copy]), mirror=True)
+    found = register_atlas(scene[0][3], copy, DEFAULT, mirror=True)
     assert found.omitted.code == "same_scan"
 
 

@@ -8,9 +8,10 @@ from atlasseg.contouring.atlases.selection import _select_alike, most_similar
 from atlasseg.formats.text.recipes import read_recipe
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.resample import rescale
-from atlasseg.imaging.volumes import Mask
+from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.registration.affine.start import start_similarity
 from atlasseg.registration.embedding import embed, rank_by_embedding
+from atlasseg.registration.likeness import likeness, look_of
 from atlasseg.registration.mean_shape import (
     Shape,
     mean_image,
@@ -82,6 +83,20 @@ def test_a_rare_organs_atlases_are_chosen_however_they_rank():
     choice = most_similar([0.5, 0.9, 0.8, 0.7, 0.6, 0.1], organs, count=3)
     assert choice.by_organ == {"Brainstem": set("bcdf"), "Lens_L": {"f"}}
     assert "a" not in choice
+
+
+def test_a_scan_is_most_like_the_atlas_that_differs_from_the_mean_as_it_does():
+    settings = read_recipe().registration
+    mean = prepare(phantom(1).ct, 3)
+
+    def look(seed, added_hu, slices=slice(None)):
+        ct = phantom(seed).ct.cropped((slice(None), slice(None), slices))
+        scan = prepare(Image(ct.grid, ct.voxels + added_hu), 3)
+        return look_of(mean, scan, register(mean, scan, settings).deformation)
+
+    target = look(2, 40)
+    alike, short, unlike = look(3, 40), look(3, 40, slice(45, None)), look(3, -40)
+    assert likeness(target, alike) > likeness(target, short) > 0 > likeness(target, unlike)
 
 
 def test_a_smaller_library_is_drawn_from_all_the_atlases_and_the_recipe_selects_within_it():

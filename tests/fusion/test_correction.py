@@ -99,7 +99,9 @@ def test_training_in_parts_gives_the_same_network(examples):
 
 @pytest.fixture(scope="module")
 def corrector(examples):
-    grown = trees.grow([trees.Voxels.of(view, soft(truth)) for view, truth in map(gland, range(6))])
+    grown = trees.Forest.of(
+        trees.boosted([trees.Voxels.of(view, soft(truth)) for view, truth in map(gland, range(6))])
+    )
     network = training.train(training.Training.start(1, 60, seed=0), examples, 60).weights
     return Corrector({"gland": grown}, network, ("gland",))
 
@@ -110,10 +112,21 @@ def test_each_learner_moves_the_edge_to_the_scan_s_on_any_voxels(corrector, voxe
     assert dice(Mask(view.grid, view.weighted.voxels >= 0.5), truth) < 0.8
     for support in (
         trees.predict([corrector.trees["gland"]], view)[0],
-        training.predict(corrector.network, view, 0),
+        next(training.predict([(corrector.network, 0)], view)),
         corrected(view.weighted, chances_of("gland", view, [corrector])).voxels,
     ):
         assert dice(Mask(view.grid, support >= 0.5), truth) > 0.92
+
+
+def test_the_forest_gives_lightgbms_own_chances_even_on_a_threshold():
+    random = np.random.default_rng(0)
+    rows = random.standard_normal((4000, 5), np.float32)
+    is_organ = np.sin(3 * rows[:, 0]) + rows[:, 1] * rows[:, 2] > random.standard_normal(4000)
+    booster = trees.boosted([trees.Voxels(rows, is_organ)])
+    forest = trees.Forest.of(booster)
+    limits = forest.thresholds[np.isfinite(forest.thresholds)]
+    rows = random.choice([*limits, *np.nextafter(limits, np.float32(9))], (3000, 5))
+    assert forest.chances(rows.T.copy()) == pytest.approx(booster.predict(rows), abs=1e-5)
 
 
 def test_features_are_finite_where_the_scan_is_blank_and_the_vote_fills_it():

@@ -7,10 +7,10 @@ from support import smooth_noise, still_atlas
 from atlasseg.formats.text.recipes import read_recipe
 from atlasseg.fusion.fuse import fuse
 from atlasseg.fusion.labels import ABSTAIN, FULL, PropagatedLabels, top_ranked
-from atlasseg.fusion.propagation import fusion_grid, propagate
+from atlasseg.fusion.propagation import fusion_grid, landings_mm, propagate
 from atlasseg.fusion.settings import Staple, Steps, Vote
 from atlasseg.imaging.grid import Grid
-from atlasseg.imaging.local_statistics import local_mean, local_moments
+from atlasseg.imaging.local_statistics import Neighbourhoods, local_mean
 from atlasseg.imaging.volumes import Image, Mask
 
 PAPER = Steps(top=7, sigma="1.5 voxels")
@@ -46,7 +46,8 @@ def test_the_reference_settings_match_niftyseg_at_every_voxel(data, name, settin
     target = Image(Grid.from_spacing(load("target").shape, 1), load("target"))
     everywhere = Mask(target.grid, np.ones(target.grid.shape, bool))
     similarity = [
-        local_moments(target, Image(target.grid, atlas), everywhere, np.full(3, 1.5))
+        Neighbourhoods(target, np.full(3, 1.5))
+        .moments(Image(target.grid, atlas), everywhere)
         .correlation()
         .voxels
         for atlas in np.moveaxis(load("atlases"), 3, 0)
@@ -153,8 +154,9 @@ def test_an_atlas_abstains_beyond_its_scan():
     long = Mask(scan, rod)
     short = long.cropped((slice(0, 10), slice(0, 10), slice(0, 8)))
     atlases = [still_atlas(mask) for mask in (short, short, long)]
-    labels = propagate(atlases, fusion_grid(atlases, scan, Vote().voxel))
-    assert labels.atlas_counts()[0, 0].tolist() == [3] * 8 + [1] * 12
+    landed_mm = np.concatenate([landings_mm(atlas, scan) for atlas in atlases])
+    labels = propagate(atlases, fusion_grid(landed_mm, scan, Vote().voxel))
+    assert labels.atlas_counts[0, 0].tolist() == [3] * 8 + [1] * 12
     assert fused(labels, Vote()).sum() == rod.sum()
 
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import ndimage
 from support import smooth_noise, still_atlas
 
-from atlasseg.fusion.propagation import fusion_grid, propagate
+from atlasseg.fusion.propagation import fusion_grid, landings_mm, propagate
 from atlasseg.fusion.settings import Vote
 from atlasseg.fusion.tubes import down_to_reach, unbroken
 from atlasseg.imaging.grid import Grid
@@ -30,7 +30,7 @@ def mended(mask, above=None):
 @pytest.mark.parametrize(("reach", "bottom"), [(0.01, 2), (0.25, 6), (0.5, 20), (1, 28)])
 def test_a_tube_runs_down_to_where_the_longest_atlases_end(reach, bottom):
     atlases = [still_atlas(rod(end, 36)) for end in (2, 6, 12, 20, 24, 24, 26, 28)]
-    grid = fusion_grid(atlases, GRID, Vote().voxel)
+    grid = fusion_grid(np.concatenate([landings_mm(a, GRID) for a in atlases]), GRID, Vote().voxel)
     labels = down_to_reach(propagate(atlases, grid, tube=True), reach)
     fused = Mask(labels.grid, labels.mean_share() == 1)
     assert fused.voxels.sum() == rod(bottom, 36).voxels.sum()

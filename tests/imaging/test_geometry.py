@@ -7,7 +7,7 @@ from support import random_grid, reordered, same_region, smooth_noise
 
 from atlasseg.imaging.cases import Fingerprint
 from atlasseg.imaging.grid import Grid
-from atlasseg.imaging.local_statistics import local_moments
+from atlasseg.imaging.local_statistics import Neighbourhoods
 from atlasseg.imaging.resample import resample, resample_mask, rescale, sample, warp_mask
 from atlasseg.imaging.transforms import IDENTITY, Affine, Spline, lattice_over
 from atlasseg.imaging.volumes import Image, Mask
@@ -105,14 +105,15 @@ def test_warping_a_small_mask_on_a_window_loses_nothing(seed):
     assert same_region(warp_mask(small, grid, deformation), whole)
 
 
-def test_local_correlation_is_weighted_pearson_over_valid_voxels():
+@pytest.mark.parametrize("valid_share", [0.8, 1])
+def test_local_correlation_is_weighted_pearson_over_valid_voxels(valid_share):
     random = np.random.default_rng(5)
     grid = Grid.from_spacing((9, 9, 9), 2)
     a, b = (Image(grid, 100 * smooth_noise(random, grid.shape)) for _ in range(2))
-    valid = Mask(grid, random.random(grid.shape) < 0.8)
+    valid = Mask(grid, random.random(grid.shape) < valid_share)
     weights = np.exp(-((np.indices(grid.shape) - 4) ** 2).sum(axis=0) / (2 * 1.5**2)) * valid.voxels
     cov = np.cov(a.voxels.ravel(), b.voxels.ravel(), aweights=weights.ravel())
-    moments = local_moments(a, b, valid, np.full(3, 3.0))
+    moments = Neighbourhoods(a, np.full(3, 3.0)).moments(b, valid)
     squares = np.average((a.voxels - b.voxels) ** 2, weights=weights)
     assert moments.squared_difference().voxels[4, 4, 4] == pytest.approx(squares, rel=1e-4)
     ours = moments.correlation().voxels[4, 4, 4]

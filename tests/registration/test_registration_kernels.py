@@ -9,11 +9,11 @@ from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.transforms import IDENTITY, Spline, lattice_over
 from atlasseg.imaging.volumes import Image
 from atlasseg.registration.affine.blocks import Blocks, match_blocks
+from atlasseg.registration.deformable.folding import _crushed_nodes
 from atlasseg.registration.deformable.free_form import Objective
 from atlasseg.registration.deformable.lbfgs import minimise
-from atlasseg.registration.deformable.lncc import RADIUS, Lncc
-from atlasseg.registration.deformable.penalty import penalty
-from atlasseg.registration.deformable.spline_warp import SplineWarp
+from atlasseg.registration.deformable.penalty import Penalty
+from atlasseg.registration.deformable.similarity import Similarity
 from atlasseg.registration.settings import SplineLevel
 
 VARIANCE_FLOOR = 0.003
@@ -26,7 +26,12 @@ def plain_lncc(target, warped, valid):
 
     r, w = target.astype(float), warped.astype(float)
     variances = [mean(x * x) - mean(x) ** 2 + VARIANCE_FLOOR for x in (r, w)]
-    return ((mean(r * w) - mean(r) * mean(w))[valid] / np.sqrt(np.prod(variances, 0)[valid])).sum()
+    rho = (mean(r * w) - mean(r) * mean(w)) / np.sqrt(np.prod(variances, 0))
+    return 2 * rho[::2][valid[::2]].sum()
+
+
+def penalty(offsets, spacing, bending, stretching):
+    return Penalty(Grid.from_spacing(offsets.shape[1:], spacing), bending, stretching)(offsets)
 
 
 def plain_penalty(offsets, spacing, bending, stretching):
@@ -47,19 +52,53 @@ def central_difference(function, point, index, step=1e-4):
     return (function(ahead) - function(behind)) / (2 * step)
 
 
+@pytest.mark.parametrize(
+    ("shape", "node_mm"),
+    [((4, 9, 6), 9), ((11, 7, 12), 5), ((1, 5, 5), 9), ((6, 50, 47), 30), ((7, 6, 5), 0.4)],
+)
+def test_the_similarity_and_its_gradient_match_scipys_warp_and_box_filter(shape, node_mm):
+    """Part of the target lands beyond the atlas. The nodes may be closer than the voxels."""
+    random, grid = np.random.default_rng(shape), Grid.from_spacing(shape, 2)
+    target, atlas = smooth_noise(random, shape), smooth_noise(random, np.maximum(shape, 3))
+    lattice = lattice_over(grid, np.full(3, node_mm))
+    nodes = IDENTITY.indices_on(lattice, grid) + random.standard_normal((3, *lattice.shape), "f")
+    nodes[2] += 1.5
+    bases = Spline(IDENTITY, lattice, nodes).bases(grid)
+
+    def landed(nodes):
+        return np.einsum("cijk,xi,yj,zk->cxyz", nodes, *bases, optimize=True)
+
+    ends = np.reshape(atlas.shape, (3, 1, 1, 1)) - 0.5
+    valid = ((landed(nodes) >= -0.5) & (landed(nodes) <= ends)).all(axis=0)
+
+    def plain(nodes):
+        warped = ndimage.map_coordinates(atlas * 1.0, landed(nodes), float, 1, "nearest")
+        return plain_lncc(target, warped, valid)
+
+    similarity = Similarity(target, atlas, bases, nodes, VARIANCE_FLOOR)
+    similarity(nodes + 1)
+    value, gradient = similarity(nodes)
+    assert 0 < valid.mean() < 1
+    assert value == pytest.approx(plain(nodes), abs=0.02, rel=1e-4)
+    largest = np.argsort(np.abs(gradient), axis=None)[-4:]
+    for index in *largest, *random.integers(nodes.size, size=8):
+        at = np.unravel_index(index, nodes.shape)
+        assert gradient[at] == pytest.approx(central_difference(plain, nodes, at), 2e-3, 5e-3)
+
+
 @pytest.mark.parametrize("seed", range(4))
-def test_lncc_and_its_gradient(seed):
+def test_the_crushed_nodes_are_those_nearest_to_a_low_jacobian(seed):
     random = np.random.default_rng(seed)
-    shape = tuple(random.integers(4, 13, 3))
-    target, warped = smooth_noise(random, shape), smooth_noise(random, shape)
-    valid = random.random(shape) < 0.85
-    valid[..., -RADIUS:] = False
-    gradient = np.empty(shape, np.float32)
-    value = Lncc(target, valid, VARIANCE_FLOOR)(warped, gradient)
-    assert value == pytest.approx(plain_lncc(target, warped, valid), abs=0.02)
-    for index in map(tuple, random.integers(0, shape, (25, 3))):
-        expected = central_difference(lambda w: plain_lncc(target, w, valid), warped, index)
-        assert gradient[index] == pytest.approx(expected, abs=2e-3)
+    lattice = Grid.from_spacing(random.integers(5, 11, 3), (4, 5, 6))
+    offsets_mm = 6 * random.standard_normal((3, *lattice.shape), np.float32)
+    inner = lattice.cropped(tuple(slice(1, size - 1) for size in lattice.shape))
+    samples = Grid(2 * np.array(inner.shape) - 1, inner.affine * [0.5, 0.5, 0.5, 1])
+    expected = np.zeros(lattice.shape, bool)
+    for low in np.argwhere(Spline(IDENTITY, lattice, offsets_mm).jacobian_on(samples) < 0.1):
+        expected[tuple(map(slice, low // 2 + 1, (low + 1) // 2 + 2))] = True
+    found = _crushed_nodes(offsets_mm, np.float32(lattice.affine[:3, :3]), np.float32(120))
+    assert expected.any()
+    assert np.array_equal(found, expected)
 
 
 @pytest.mark.parametrize(("bending", "stretching"), [(3.0, 0.0), (0.0, 0.5), (2.0, 0.1)])
@@ -81,21 +120,6 @@ def test_an_affine_does_not_bend_and_a_parabola_bends_by_its_curvature():
     assert penalty(np.stack([x + 2 * y, 3 - z, y]), spacing, 1, 0)[0] == pytest.approx(0, abs=1e-6)
     energy, _ = penalty(np.stack([0.25 * x**2, 0 * x, 0 * x]), spacing, 1, 0)
     assert energy == pytest.approx(0.5**2 * (4 * 7 * 8) * 4.0**3)
-
-
-def test_the_spline_warp_matches_scipy():
-    random = np.random.default_rng(1)
-    grid = Grid.from_spacing((14, 19, 23), 2)
-    atlas, lattice = smooth_noise(random, grid.shape), lattice_over(grid, np.full(3, 9.0))
-    offsets_mm = 3 * random.standard_normal((3, *lattice.shape), np.float32)
-    deformation = Spline(IDENTITY, lattice, offsets_mm)
-    nodes = IDENTITY.indices_on(lattice, grid) + offsets_mm / 2
-    expected = ndimage.map_coordinates(
-        atlas, deformation.indices_on(grid, grid), order=1, mode="nearest"
-    )
-    assert SplineWarp(atlas, deformation.bases(grid)).forward(nodes) == pytest.approx(
-        expected, abs=1e-4
-    )
 
 
 def test_the_whole_objective_matches_finite_differences():
@@ -136,3 +160,15 @@ def test_the_optimiser_finds_the_bottom_of_a_bowl():
         return float(weights @ (point - bottom) ** 2), 2 * weights * (point - bottom)
 
     assert minimise(bowl, np.zeros(20), 60, max_move=1) == pytest.approx(bottom, abs=1e-3)
+
+
+def test_the_optimiser_stops_once_two_steps_gain_too_little():
+    weights, values = np.linspace(1, 30, 20), []
+
+    def bowl(point):
+        values.append(float(weights @ (point - 1) ** 2))
+        return values[-1], 2 * weights * (point - 1)
+
+    minimise(bowl, np.zeros(20), 60, max_move=1, least_gain=0.01)
+    lows = np.unique(np.minimum.accumulate(values))
+    assert lows[2] - lows[0] < 0.01 <= lows[3] - lows[1]

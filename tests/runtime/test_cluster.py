@@ -6,6 +6,7 @@ import os
 import pickle
 import socket
 import ssl
+import subprocess
 import sys
 import threading
 import weakref
@@ -249,3 +250,21 @@ def test_images_never_cross_a_network_in_clear_unannounced(addresses, notices):
 
     notice_if_in_clear(addresses, heard := Heard())
     assert heard.count("unencrypted") == notices
+
+
+THREADS = """
+import os, sys
+def refuse(event, arguments):
+    if event in ("socket.connect", "socket.bind") and sys.platform != "win32":
+        os._exit(3)
+import distributed
+from atlasseg.runtime.cluster.tasks import Compute, start_cluster
+sys.addaudithook(refuse)
+with start_cluster(Compute(2), is_brief=True) as cluster:
+    assert cluster.run(os.getpid).result() == os.getpid()
+"""
+
+
+def test_a_brief_job_runs_on_threads_and_opens_no_socket():
+    done = subprocess.run([sys.executable, "-c", THREADS], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

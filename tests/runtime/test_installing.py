@@ -123,12 +123,15 @@ def test_a_cache_that_another_user_could_fill_is_not_used(
 
 SIMILARITY = """
 import numpy as np
-from atlasseg.registration.deformable.lncc import RADIUS, Lncc
+from atlasseg.imaging.transforms import spline_basis
+from atlasseg.registration.deformable.similarity import Similarity
+bases = [spline_basis(np.linspace(1, 4, size), 6, False) for size in (9, 21, 23)]
 for seed in range(20):
-    target, warped, gradient = np.random.default_rng(seed).random((3, 9, 21, 23), np.float32)
-    valid = np.ones(target.shape, bool)
-    valid[..., -RADIUS:] = False
-    print(Lncc(target, valid, 0.003)(warped, gradient), hash(tuple(gradient.ravel().tolist())))
+    random = np.random.default_rng(seed)
+    target, atlas = random.random((2, 9, 21, 23), np.float32)
+    nodes = 9 * random.random((3, 6, 6, 6), np.float32)
+    value, gradient = Similarity(target, atlas, bases, nodes, 0.003)(nodes)
+    print(value, hash(tuple(gradient.ravel().tolist())))
 """
 
 
@@ -187,3 +190,13 @@ def on_machine(monkeypatch, proc, cores, gib):
     monkeypatch.setattr(Path, "open", redirected)
     monkeypatch.setattr(cluster, "CPU_COUNT", cores)
     monkeypatch.setattr(cluster, "MEMORY_LIMIT", gib * GIB)
+
+
+def test_a_kernel_is_compiled_anew_when_one_that_it_imports_has_changed(tmp_path):
+    head = "from atlasseg.runtime.jit import kernel\n"
+    outer = "from inner import one\n@kernel\ndef two(): return 2 * one()\nprint(two())"
+    (tmp_path / "outer.py").write_text(head + outer)
+    for value in 1, 50:
+        (tmp_path / "inner.py").write_text(f"{head}@kernel\ndef one(): return {value}")
+        assert int(subprocess.check_output([sys.executable, tmp_path / "outer.py"])) == 2 * value
+    assert len(list(tmp_path.rglob("outer*.nbi"))) == 2

@@ -146,7 +146,7 @@ def test_limits_are_read_whole_and_serve_check(stored, library, tmp_path):
     found = {o: asdict(each) for o, each in read_site_limits(limits, read_recipe(), heard).items()}
     assert lost(parsed(limits / "limits.json")["pipelines"]["default"], found) == {}
     [notice] = heard.texts
-    assert "set before the recipe default had all of its present steps" in notice
+    assert "set with an earlier form of the recipe default" in notice
     options = "--atlases", library, "--organ", "Parotid_L", "--limits", limits
     done = run("check", stored / "patient", "--out", tmp_path / "out", *options)
     assert "limits hold for SpinalCord, Parotid_L;" in done.text

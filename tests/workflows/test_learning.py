@@ -11,12 +11,13 @@ from support import result_of, rows_of, run, summary_of
 import atlasseg
 from atlasseg.anatomy.phantom import make_phantom
 from atlasseg.contouring.learning import course
+from atlasseg.contouring.learning.knowledge import Knowledge
 from atlasseg.formats.cases import write_nifti_case
 from atlasseg.formats.images.files import read_mask
 from atlasseg.formats.images.nifti import write_nifti
-from atlasseg.formats.knowledge import unpacked
 from atlasseg.imaging.volumes import Mask
-from atlasseg.runtime.caches import private_cache
+from atlasseg.runtime.cache.folder import private_cache
+from atlasseg.runtime.cache.packing import unpacked
 from atlasseg.runtime.scheduling import InProcess
 from atlasseg.workflows.batch import learning
 
@@ -84,7 +85,8 @@ def eye_in(folder):
 
 
 def kept():
-    [path] = (private_cache() / "learned").glob("*.npz")
+    files = (private_cache() / "prepared").iterdir()
+    [path] = (file for file in files if b'[{"pupils": ["p00"' in file.read_bytes()[:40])
     return path
 
 
@@ -122,7 +124,7 @@ def test_what_was_learned_is_kept_in_private_and_serves_python_too(work, first, 
 @pytest.mark.parametrize("damage", ["a flipped byte", "cut short"])
 def test_a_damaged_cache_is_learned_again_and_replaced(work, first, monkeypatch, damage):
     content = bytearray(kept().read_bytes())
-    knowledge = unpacked(bytes(content))
+    knowledge = unpacked(kept(), Knowledge)
     content[len(content) // 2] ^= 0xFF
     kept().write_bytes(content[:100] if damage == "cut short" else content)
     # The last test shows that learning twice gives one result, so here the first one stands in.
@@ -131,7 +133,7 @@ def test_a_damaged_cache_is_learned_again_and_replaced(work, first, monkeypatch,
     case, library = atlasseg.read_case(work / "new"), atlasseg.Library.open(work / "library")
     atlasseg.contour(case.ct, library, recipe=work / "quick.toml")
     assert again.call_count == 1
-    assert unpacked(kept().read_bytes()).trials == knowledge.trials
+    assert unpacked(kept(), Knowledge).trials == knowledge.trials
 
 
 def test_a_patient_s_own_contour_never_touches_their_result(work, first):

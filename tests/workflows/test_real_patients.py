@@ -20,6 +20,7 @@ from support import (
     turned,
 )
 
+import atlasseg
 from atlasseg.anatomy.naming import organ_named
 from atlasseg.anatomy.organs import standard_dictionary
 from atlasseg.formats.cases import write_nifti_case
@@ -103,6 +104,15 @@ def test_a_clinical_scan_from_dicom_to_rtstruct(openkbp, archive, tmp_path, prog
         program, head_neck / "rtstruct.dcm", archive("head-neck") / "ct", tmp_path
     )
     assert all(same_region(theirs[organ], mask_of(head_neck, organ)) for organ in FIVE_ORGANS)
+
+
+@pytest.mark.parametrize(("name", "axis", "lowest"), [("pt_029", "y", 0), ("pt_109", "z", 70)])
+def test_a_turned_copy_of_an_atlas_is_known_by_way_of_the_template(openkbp, name, axis, lowest):
+    library = atlasseg.Library.open(openkbp)
+    ct = turned(library[name].ct, {}, axis, 7)[0].reoriented()
+    ct = ct.cropped((slice(None), slice(None), slice(lowest, None)))
+    result = atlasseg.contour(rescale(ct, ct.grid.coarsened([5, 5, 3.5])), library, recipe="fast")
+    assert [n for n, atlas in result.atlases.items() if atlas.code == "same_scan"] == [name]
 
 
 def test_the_same_scan_feet_first_prone_shuffled_and_compressed(

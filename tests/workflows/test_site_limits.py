@@ -59,3 +59,15 @@ def test_limits_with_only_a_name_are_used_with_a_notice(tmp_path):
     said = said_by_check(tmp_path, MINE)
     assert "limits hold for Brainstem;" in said
     assert "cannot be verified" in said
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "taken"), [("default", 100, True), ("fast", 24, True), ("fast", 25, False)]
+)
+def test_limits_of_an_earlier_built_in_recipe_serve_its_successor(tmp_path, name, count, taken):
+    stated = {"selection": {"method": "likeness", "count": count}}
+    limits = {"pipelines": {name: {"Larynx": LIMIT}}, "recipes": {name: stated}}
+    (tmp_path / "limits.json").write_text(json.dumps(limits))
+    said = said_by_check(tmp_path, read_recipe(name))
+    assert ("again to renew them" in said) is taken
+    assert ("differs in [selection]" in said) is not taken

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, compress
 
@@ -15,18 +15,27 @@ from atlasseg.imaging.cases import joint_digest
 from atlasseg.imaging.volumes import Image
 from atlasseg.registration.affine.start import pattern_on_world
 from atlasseg.registration.repeats import is_copy_anywhere, likeliest_copies
-from atlasseg.runtime.scheduling import Pending, Runner
+from atlasseg.runtime.scheduling import Pending, Runner, Shelf
 
 _CODE_DIGITS = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Library:
-    """Every atlas's entry, and the usable atlases where the `runner` works."""
+    """Every atlas's entry, and the usable atlases on their `shelf`."""
 
     entries: Mapping[str, AtlasEntry]
     atlases: Mapping[str, Pending[Atlas]]
-    runner: Runner
+    shelf: Shelf
+
+    @property
+    def runner(self) -> Runner:
+        """What runs the steps on these atlases."""
+        return self.shelf.runner
+
+    def only(self, names: Collection[str]) -> "Library":
+        """With no other atlas usable."""
+        return replace(self, atlases={name: self.atlases[name] for name in names})
 
     @property
     def organs(self) -> set[str]:
@@ -36,11 +45,6 @@ class Library:
     def without(self, left_out: Collection[str]) -> dict[str, Pending[Atlas]]:
         """The other usable atlases."""
         return {name: atlas for name, atlas in self.atlases.items() if name not in left_out}
-
-    def having(self, organs: Collection[str], left_out: Collection[str]) -> list[Pending[Atlas]]:
-        """The other usable atlases that have any of these organs."""
-        others = self.without(left_out).items()
-        return [atlas for name, atlas in others if self.entries[name].measures.keys() & organs]
 
     def flaws(self, left_out: Collection[str] = ()) -> list[Flaw]:
         """The contours that are unlike the other atlases'."""

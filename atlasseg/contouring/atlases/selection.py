@@ -1,7 +1,7 @@
 """Which atlases are registered to a target, and which of them lend each organ."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
@@ -9,30 +9,34 @@ import numpy as np
 
 from atlasseg.contouring.atlases.atlas import Atlas
 from atlasseg.contouring.atlases.library import Library
+from atlasseg.contouring.atlases.template import (
+    MIN_ATLASES,
+    Template,
+    matching,
+    template_of,
+    usual_members,
+)
 from atlasseg.contouring.recipe import Recipe
-from atlasseg.imaging.arrays import Floats
+from atlasseg.imaging.arrays import Array, Floats
 from atlasseg.imaging.scans import WorkingScan
 from atlasseg.imaging.transforms import Spline
 from atlasseg.imaging.volumes import Mask
 from atlasseg.registration.affine.start import start_similarity
 from atlasseg.registration.embedding import rank_by_embedding
+from atlasseg.registration.likeness import likeness, look_of
 from atlasseg.registration.mean_shape import (
     Shape,
-    mean_image,
     region_of,
     shape_distances,
     shape_of,
 )
-from atlasseg.registration.register import register
-from atlasseg.registration.settings import Embedding, MostSimilar, RegistrationSettings
-from atlasseg.runtime.errors import RegistrationError
+from atlasseg.registration.settings import AllAtlases, ByTemplate, Embedding, RegistrationSettings
 from atlasseg.runtime.scheduling import Pending
 
 _Organs: TypeAlias = Mapping[str, Collection[str]]
 
 # An organ that few atlases have still gets this share of the count.
 _RARE_ORGAN_SHARE = 1 / 3
-_GROUPWISE_ROUNDS = 2
 
 
 @dataclass(frozen=True)
@@ -47,10 +51,14 @@ class Selection:
 
 @dataclass(frozen=True)
 class RuledSelection(Selection):
-    """The choice from all the atlases in `organs`, and the `rule` that chooses from any of them."""
+    """The choice from all the atlases in `organs`, and the `rule` that chooses from any of them.
+
+    The `unmatched` atlases came last, since they do not match the library's mean image.
+    """
 
     organs: Mapping[str, set[str]]
     rule: Callable[[_Organs], Selection]
+    unmatched: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,32 +77,48 @@ class _ShapeModel:
 
 
 class Selector:
-    """Submits each target's choice of atlases, and keeps the mean images that all targets share."""
+    """Chooses each target's atlases, and keeps the mean images that all targets share."""
 
     def __init__(self, library: Library) -> None:
-        self._runner, self._library = library.runner, library
+        self._library = library
+        # No work on a target can be given out before its choice is made, so that goes first.
+        self._run = partial(library.runner.run, rank=-1)
+        self._templates: dict[RegistrationSettings, Template] = {}
         self._models: dict[tuple[RegistrationSettings, tuple[str, ...]], _ShapeModel] = {}
 
-    def submit(
-        self, target: Pending[WorkingScan], left_out: Collection[str], recipe: Recipe, rank: int
-    ) -> Pending[RuledSelection]:
+    def template(self, recipe: Recipe) -> Template | None:
+        """None if the recipe has no use for one, or the library is too small."""
+        library, settings = self._library, recipe.registration
+        if not isinstance(recipe.selection, ByTemplate) or len(library.atlases) < MIN_ATLASES:
+            return None
+        if settings not in self._templates:
+            self._templates[settings] = template_of(library, usual_members(library), settings)
+        return self._templates[settings]
+
+    def choose(
+        self, target: Pending[WorkingScan], left_out: Collection[str], recipe: Recipe
+    ) -> RuledSelection:
         """The recipe's choice for this target, from the atlases that are not left out."""
-        run, settings = self._runner.run, recipe.selection
-        atlases = self._library.without(left_out)
+        run, settings, atlases = self._run, recipe.selection, self._library.without(left_out)
         organs = self._library.fit_organs(left_out)
-        if isinstance(settings, MostSimilar) and settings.count < len(atlases):
-            scores = [
-                run(_similarity, target, atlas, recipe.registration.detail_mm, rank=rank)
-                for atlas in atlases.values()
-            ]
-            return run(_select_alike, scores, organs, settings.count, rank=rank)
-        if isinstance(settings, Embedding) and settings.count < len(atlases):
+        if isinstance(settings, AllAtlases) or len(atlases) <= settings.count:
+            return every_atlas(organs)
+        if isinstance(settings, Embedding):
             model = self._model(left_out, recipe.registration)
-            found = run(_deformation, model.mean, target, recipe.registration, rank=rank)
-            own = run(_shape, model.mean, target, found, rank=rank)
+            found = run(matching, model.mean, target, recipe.registration)
+            own = run(_shape, model.mean, target, found)
             shapes = [model.shapes[name] for name in atlases]
-            return run(_select_embedded, own, shapes, model.regions, organs, settings, rank=rank)
-        return self._runner.send(_selection(_all, organs), rank)
+            return run(_select_embedded, own, shapes, model.regions, organs, settings).result()
+        if template := self.template(recipe):
+            looks = [template.looks[name] for name in atlases]
+            sharp = {name for name in atlases if self._library.entries[name].is_sharp}
+            seen = target, template.mean, looks, organs, sharp, recipe.registration, settings.count
+            if chosen := run(_select_by_look, *seen).result():
+                return chosen
+        scores = [
+            run(_similarity, target, a, recipe.registration.detail_mm) for a in atlases.values()
+        ]
+        return _select_alike([each.result() for each in scores], organs, settings.count)
 
     def _model(self, left_out: Collection[str], settings: RegistrationSettings) -> _ShapeModel:
         """One that owes nothing to the left-out atlases. Two halves serve a whole validation."""
@@ -107,16 +131,18 @@ class Selector:
         return self._models[settings, members]
 
     def _built(self, members: Sequence[str], settings: RegistrationSettings) -> _ShapeModel:
-        run, atlases = self._runner.run, self._library.atlases
+        run, atlases = self._run, self._library.atlases
+        template = template_of(self._library, members, settings)
+        mean, found = template.mean, template.placements
         scans = {name: run(_scan_of, atlas, settings.detail_mm) for name, atlas in atlases.items()}
-        group = [scans[name] for name in members]
-        mean = run(_frame, group, settings)
-        for _ in range(_GROUPWISE_ROUNDS):
-            mean = run(_mean, mean, group, [run(_deformation, mean, s, settings) for s in group])
-        found = {name: run(_deformation, mean, scan, settings) for name, scan in scans.items()}
         shapes = {name: run(_shape, mean, scans[name], found[name]) for name in atlases}
         regions = run(_regions, mean, [atlases[n] for n in members], [found[n] for n in members])
         return _ShapeModel(mean, regions, shapes)
+
+
+def every_atlas(organs: Mapping[str, set[str]]) -> RuledSelection:
+    """Each for all the organs that it has."""
+    return _selection(_all, organs)
 
 
 def _selection(
@@ -136,6 +162,28 @@ def _grouped(names: Sequence[str], organs: _Organs) -> Selection:
 
 def _similarity(target: WorkingScan, atlas: Atlas, detail_mm: float) -> float:
     return start_similarity(target.windowed, atlas.scans[detail_mm].windowed)
+
+
+def _select_by_look(
+    target: WorkingScan,
+    mean: WorkingScan,
+    looks: Sequence[Array | None],
+    organs: Mapping[str, set[str]],
+    sharp: Collection[str],
+    settings: RegistrationSettings,
+    count: int,
+) -> RuledSelection | None:
+    """None if the target does not match the mean. A sharp one has the sharp atlases first."""
+    if not (placement := matching(mean, target, settings)):
+        return None
+    own, first = look_of(mean, target, placement), sharp if target.sharp else ()
+    scores = {
+        name: likeness(own, look) + 2 * (name in first)
+        for name, look in zip(organs, looks, strict=True)
+        if look is not None
+    }
+    chosen = _select_alike([scores.get(name, -np.inf) for name in organs], organs, count)
+    return replace(chosen, unmatched=frozenset(organs.keys() - scores.keys()))
 
 
 def _select_alike(
@@ -159,38 +207,7 @@ def most_similar(scores: Sequence[float], organs: _Organs, count: int) -> Select
 
 
 def _scan_of(atlas: Atlas, detail_mm: float) -> WorkingScan:
-    return atlas.scans[detail_mm]
-
-
-def _frame(group: Sequence[WorkingScan], settings: RegistrationSettings) -> WorkingScan:
-    """The mean starts from a long scan, so that it shows every organ, but not from the longest.
-
-    A scan that its neighbours in length do not match is passed over.
-    """
-    by_length, start = sorted(group, key=lambda scan: scan.body.length_mm), 3 * len(group) // 4
-    scans = by_length[start:] + by_length[:start]
-    for n, scan in enumerate(scans):
-        if any(_deformation(scan, other, settings) for other in scans[n + 1 : n + 3]):
-            return scan
-    return scans[0]
-
-
-def _deformation(
-    mean: WorkingScan, scan: WorkingScan, settings: RegistrationSettings
-) -> Spline | None:
-    """None for a poor match, whose shape is chance: it could be chosen, and then lend nothing."""
-    try:
-        found = register(mean, scan, settings)
-    except RegistrationError:
-        return None
-    return found.deformation if found.similarity >= settings.min_similarity else None
-
-
-def _mean(
-    frame: WorkingScan, group: Sequence[WorkingScan], found: Sequence[Spline | None]
-) -> WorkingScan:
-    images = [(scan.windowed, each) for scan, each in zip(group, found, strict=True) if each]
-    return mean_image(frame, images) if images else frame
+    return atlas.scans[detail_mm].without_sharp()
 
 
 def _regions(

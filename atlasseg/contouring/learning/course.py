@@ -8,28 +8,31 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 
 from atlasseg.anatomy.organs import Organ
-from atlasseg.contouring.alignment import Alignment
-from atlasseg.contouring.atlases.atlas import scans_of
+from atlasseg.contouring.atlases.atlas import AtlasEntry, scans_of
 from atlasseg.contouring.atlases.library import Library
-from atlasseg.contouring.atlases.selection import Selector
+from atlasseg.contouring.atlases.selection import every_atlas
+from atlasseg.contouring.atlases.template import Template
 from atlasseg.contouring.learning import lessons
 from atlasseg.contouring.learning.estimate import Trial
 from atlasseg.contouring.learning.knowledge import Fold, Knowledge
-from atlasseg.contouring.method import Registered, Target, refine_each, register_scan
+from atlasseg.contouring.method import Registered, Registrar, Target, refine_each
 from atlasseg.contouring.recipe import Recipe
 from atlasseg.contouring.verdicts.wording import AtlasCode, omission
 from atlasseg.fusion.correction.corrector import Corrector
 from atlasseg.fusion.correction.training import Training
-from atlasseg.registration.settings import AllAtlases
 from atlasseg.runtime.scheduling import Pending
 
 # With fewer patients nothing can be both learned and tested. More would only take longer.
 MIN_PATIENTS, _MAX_PATIENTS = 12, 20
+# In case some turn out to be copies of others.
+_SPARE_PATIENTS = 6
 _MIN_PATIENTS_TO_CORRECT = 10
 _FOLDS = 4
+# With no corrector to try, more atlases would tell the estimate little more.
+_ATLASES_A_TRIAL = 12
 # The network trains in parts, so that its progress shows.
 _PARTS, _STEPS_PER_PART = 9, 200
 
@@ -38,7 +41,23 @@ def has_to_learn(library: Library, recipe: Recipe) -> bool:
     """Whether the recipe asks for something that this library can teach."""
     is_sharp = any(library.entries[name].is_sharp for name in library.atlases)
     asks = recipe.review.estimate or (recipe.corrects and is_sharp)
-    return asks and len(library.atlases) >= MIN_PATIENTS and len(library.patients) >= MIN_PATIENTS
+    return asks and len(library.atlases) >= MIN_PATIENTS
+
+
+def candidates(library: Library) -> Library:
+    """The atlases worth most to learn from, with all others that have their PatientIDs.
+
+    So learning takes no longer in a large library, and a new atlas seldom changes it.
+    """
+    by_worth = sorted(library.atlases, key=lambda name: _worth(library.entries[name]), reverse=True)
+    patients = {name: library.entries[name].patient_id or (name,) for name in by_worth}
+    best = {*islice(dict.fromkeys(patients.values()), _MAX_PATIENTS + _SPARE_PATIENTS)}
+    return library.only([name for name in library.atlases if patients[name] in best])
+
+
+def _worth(entry: AtlasEntry) -> tuple[bool, int, str]:
+    """A corrector needs every contour that it can get. The estimate needs a fair sample."""
+    return entry.is_sharp, len(entry.measures) if entry.is_sharp else 0, entry.scan_digest
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,21 +68,21 @@ class Course:
     knowledge: Pending[Knowledge]
 
 
-def start_course(library: Library, organs: Sequence[Organ], recipe: Recipe) -> Course:
-    """Submit it all. `organs` are all that the library lends."""
+def start_course(
+    library: Library, organs: Sequence[Organ], recipe: Recipe, template: Template | None
+) -> Course:
+    """Submit it all, on a library of `candidates`. `organs` are all that the whole one lends."""
+    if len(library.patients) < MIN_PATIENTS:
+        return Course([], library.runner.send(Knowledge(frozenset(), (), ())))
     patients = _pupils(library)
-    pupils = replace(library, atlases={name: library.atlases[name] for name in patients})
-    unselective = recipe.model_copy(update={"selection": AllAtlases()})
-    return _Teacher(pupils, patients, organs, unselective).course()
+    return _Teacher(library.only(patients), patients, organs, recipe, template).course()
 
 
 def _pupils(library: Library) -> dict[str, tuple[str, ...]]:
     """One atlas of each patient, with all of that patient's. Names do not decide their order."""
 
     def worth(name: str) -> tuple[bool, int, str]:
-        entry = library.entries[name]
-        # A corrector needs every contour that it can get. The estimate needs a fair sample.
-        return entry.is_sharp, len(entry.measures) if entry.is_sharp else 0, entry.scan_digest
+        return _worth(library.entries[name])
 
     groups = {max(group, key=worth): group for group in library.patients}
     best = sorted(groups, key=worth)[-_MAX_PATIENTS:]
@@ -76,8 +95,9 @@ class _Teacher:
     patients: Mapping[str, tuple[str, ...]]
     organs: Sequence[Organ]
     recipe: Recipe
+    template: Template | None
     steps: list[Pending[object]] = field(default_factory=list)
-    registrations: dict[str, Mapping[str, Pending[Alignment]]] = field(default_factory=dict)
+    registrars: dict[str, Registrar] = field(default_factory=dict)
 
     def course(self) -> Course:
         names, run = list(self.patients), self.library.runner.run
@@ -89,7 +109,8 @@ class _Teacher:
             if folds:
                 trials += self._trials(name, folds[n % _FOLDS], correctors[n % _FOLDS], _FOLDS + n)
             else:
-                trials += self._trials(name, (), None, n)
+                spared = (names[n + 1 :] + names[:n])[_ATLASES_A_TRIAL:]
+                trials += self._trials(name, spared, None, n)
         unseen = tuple(frozenset(chain(*map(self.patients.__getitem__, fold))) for fold in folds)
         pupils = frozenset(chain(*self.patients.values()))
         return Course([*self.steps, *trials], run(_knowledge, pupils, unseen, correctors, trials))
@@ -116,13 +137,12 @@ class _Teacher:
         self, name: str, fold: Collection[str], recipe: Recipe, rank: int
     ) -> Registered:
         """A patient with the atlases outside the fold. Each pair is registered only once."""
-        left_out = dict.fromkeys([name, *fold], omission(AtlasCode.SAME_PATIENT))
-        scans = self.library.runner.run(scans_of, self.library.atlases[name], rank=rank)
-        select = partial(Selector(self.library).submit, left_out=left_out, recipe=recipe, rank=rank)
-        earlier = self.registrations.get(name, {})
-        found = register_scan(Target(scans, left_out, rank), self.library, recipe, select, earlier)
-        self.registrations[name] = {**found.registrations, **earlier}
-        return found
+        if name not in self.registrars:
+            scans = self.library.runner.run(scans_of, self.library.atlases[name], rank=rank)
+            target = Target(scans, {name: omission(AtlasCode.SAME_PATIENT)}, rank)
+            self.registrars[name] = Registrar(target, self.library, recipe, self.template)
+        others = every_atlas(self.library.fit_organs([name, *fold]))
+        return replace(self.registrars[name].register(others, recipe), rank=rank)
 
     def _corrector(
         self, fold: Sequence[str], taught: Sequence[Organ], rank: int

@@ -6,6 +6,7 @@ same for every organ, so all organs share the slopes, and each kind has only its
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from statistics import median_high
 from typing import NamedTuple
 
 import numpy as np
@@ -53,16 +54,17 @@ class Trial:
     dice: float
     corrected_dice: float
     signs: Signs
+    lender_count: int
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
     """For one kind of organ. `limit` is the estimate under which a contour is flagged.
 
-    `patient_count` of the trials' patients had the organ.
+    Its trials were mostly drawn from `lender_count` atlases.
     """
 
-    patient_count: int
+    lender_count: int
     usual_signs: Floats
     usual_lack: float
     slopes: Floats
@@ -80,8 +82,7 @@ class Calibration:
 def calibrate(kind: str, trials: Sequence[Trial], corrected: Collection[str]) -> Calibration | None:
     """None if too few patients have the organ. The `corrected` kinds have the corrector."""
     kinds = np.array([trial.kind for trial in trials])
-    patient_count = len({trial.patient for trial in trials if trial.kind == kind})
-    if patient_count < _MIN_PATIENTS:
+    if len({trial.patient for trial in trials if trial.kind == kind}) < _MIN_PATIENTS:
         return None
     signs = _lack([trial.signs for trial in trials])
     lacks = _lack([each.corrected_dice if each.kind in corrected else each.dice for each in trials])
@@ -99,7 +100,7 @@ def calibrate(kind: str, trials: Sequence[Trial], corrected: Collection[str]) ->
         peers[:] = True
     shortfall = np.quantile((_dice(usual_lacks) - _dice(fitted))[peers], 1 - _FLAGGED_SHARE)
     return Calibration(
-        patient_count,
+        median_high(trial.lender_count for trial in trials if trial.kind == kind),
         usual_signs[own],
         float(usual_lacks[own]),
         slopes,

@@ -12,7 +12,7 @@ from atlasseg.contouring.organs.refining import RefinedOrgans
 from atlasseg.contouring.recipe import Recipe
 from atlasseg.fusion.correction.corrector import Corrector
 from atlasseg.fusion.correction.training import Example, Training, train
-from atlasseg.fusion.correction.trees import Voxels, grow
+from atlasseg.fusion.correction.trees import Forest, Voxels, boosted
 from atlasseg.imaging.resample import resample
 from atlasseg.metrics.scores import dice, down_to_reference
 
@@ -42,10 +42,10 @@ def lesson_of(
     return Lesson(Voxels.of(view, truth), example)
 
 
-def grow_trees(lessons: Sequence[Lesson | None]) -> str:
-    """For one kind of organ. Empty if there is no lesson."""
+def grow_trees(lessons: Sequence[Lesson | None]) -> Forest | None:
+    """For one kind of organ. None if there is no lesson."""
     contours = [lesson.voxels for lesson in lessons if lesson]
-    return grow(contours) if contours else ""
+    return Forest.of(boosted(contours)) if contours else None
 
 
 def train_network(training: Training, lessons: Sequence[Lesson | None], steps: int) -> Training:
@@ -55,10 +55,13 @@ def train_network(training: Training, lessons: Sequence[Lesson | None], steps: i
 
 
 def corrector_of(
-    kinds: tuple[str, ...], trees: Sequence[str], training: Training, outputs: tuple[str, ...]
+    kinds: tuple[str, ...],
+    trees: Sequence[Forest | None],
+    training: Training,
+    outputs: tuple[str, ...],
 ) -> Corrector:
     """Without the kinds of organ that had no lesson."""
-    grown = {kind: text for kind, text in zip(kinds, trees, strict=True) if text}
+    grown = {kind: forest for kind, forest in zip(kinds, trees, strict=True) if forest}
     return Corrector(grown, training.weights, outputs)
 
 
@@ -80,4 +83,6 @@ def trial_of(
     masks = draft.cut(draft.fusion.support), draft.cut(draft.corrected(chances))
     plain, better = (dice(down_to_reference(m, truth) if organ.tube else m, truth) for m in masks)
     scan, signs = (draft.is_sharp, draft.slice_mm), signs_of(draft, chances)
-    return Trial(patient, organ.kind, *scan, truth.volume_cc, plain, better, signs)
+    return Trial(
+        patient, organ.kind, *scan, truth.volume_cc, plain, better, signs, len(draft.lenders)
+    )

@@ -1,7 +1,8 @@
 """Fuses the atlases' contours of one organ, into a draft that is yet to be corrected and mended."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
@@ -37,7 +38,7 @@ _EXPECTED_FROM = 8
 class Draft:
     """The lenders, the best matched first, and the consensus of their labels.
 
-    `close_ups` are the same lenders with sharp working images, if a region registered those.
+    With a `region`, their sharp images were registered.
     """
 
     organ: Organ
@@ -45,12 +46,12 @@ class Draft:
     lenders: Mapping[Lender, RegisteredAtlas]
     labels: PropagatedLabels
     fusion: Fusion
-    close_ups: Sequence[RegisteredAtlas] = ()
+    region: Region | None = None
 
     @property
     def is_sharp(self) -> bool:
         """Whether it was made from the sharp images."""
-        return bool(self.close_ups)
+        return self.region is not None
 
     @property
     def slice_mm(self) -> float:
@@ -59,18 +60,24 @@ class Draft:
 
     def from_fewer(self, count: int, recipe: Recipe) -> "Draft":
         """As a smaller library would have it, whose lenders are spread evenly over our ranks."""
-        lenders = list(self.lenders)
-        chosen = (lenders[n] for n in np.linspace(0, len(lenders) - 1, count).round().astype(int))
-        fewer = {lender: self.lenders[lender] for lender in chosen}
-        return _fused(self.organ, self.target, fewer, self.labels.grid, None, recipe)
+        ranks, lenders = (
+            np.linspace(0, len(self.lenders) - 1, count).round().astype(int),
+            [*self.lenders],
+        )
+        fewer = {lenders[n]: self.lenders[lenders[n]] for n in ranks}
+        labels = self.labels.of_atlases(ranks.tolist())
+        return Draft(
+            self.organ, self.target, fewer, labels, fuse(labels, recipe.fusion, self.target.hu)
+        )
 
     def view(self) -> View | None:
         """What the corrector sees. It has nothing to go by in a coarse draft or an empty one."""
         grid, hu, fusion = self.labels.grid, self.target.sharpest, self.fusion
-        if not (self.is_sharp and fusion.weighted.voxels.sum() >= 1 and min(grid.shape) > 1):
+        if not (self.region and fusion.weighted.voxels.sum() >= 1 and min(grid.shape) > 1):
             return None
         near = hu.cropped(hu.grid.window_round(grid.corners_mm, hu.grid.spacing_mm))
-        expected, _ = mean_image(self.close_ups[:_EXPECTED_FROM], grid)
+        best = islice(self.lenders.values(), _EXPECTED_FROM)
+        expected, _ = mean_image(_close_ups(best, grid, self.region, self.target.grid), grid)
         return View(
             *map(self.as_left, (rescale(near, grid), expected, fusion.weighted, fusion.vote))
         )
@@ -123,19 +130,22 @@ def _fused(
     region: Region | None,
     recipe: Recipe,
 ) -> Draft:
-    seen, seeing, settings = target, list(lenders.values()), recipe.fusion
-    if region:
-        hu = target.sharpest.cropped(target.sharpest.grid.window_round(grid.corners_mm, _RIM_MM))
-        seen = _close_up(target, hu, region, target.grid)
-        seeing = [_atlas_close_up(atlas, grid, region, target.grid) for atlas in seeing]
+    atlases, settings = list(lenders.values()), recipe.fusion
     is_tube = organ.tube and recipe.tubes.enabled
-    labels = propagate(seeing, grid, tube=is_tube)
+    labels = propagate(atlases, grid, tube=is_tube)
     if is_tube:
         labels = down_to_reach(labels, recipe.tubes.reach)
+    if not region:
+        labels = (
+            ranked(labels, atlases, target, settings) if isinstance(settings, Steps) else labels
+        )
+        return Draft(organ, target, lenders, labels, fuse(labels, settings, target.hu))
+    hu = target.sharpest.cropped(target.sharpest.grid.window_round(grid.corners_mm, _RIM_MM))
     if isinstance(settings, Steps):
-        labels = ranked(labels, seeing, seen, settings)
-    fusion = fuse(labels, settings, seen.hu)
-    return Draft(organ, target, lenders, labels, fusion, seeing if region else ())
+        seen = _close_up(target, hu, region, target.grid)
+        labels = ranked(labels, _close_ups(atlases, grid, region, target.grid), seen, settings)
+    fusion = fuse(labels, settings, hu)
+    return Draft(organ, target, lenders, replace(labels, similarity=()), fusion, region)
 
 
 def _close_up(scan: WorkingScan, hu: Image, region: Region, target: Grid) -> WorkingScan:
@@ -144,8 +154,10 @@ def _close_up(scan: WorkingScan, hu: Image, region: Region, target: Grid) -> Wor
     return replace(scan, hu=hu, windowed=at_level(windowed(hu), voxel_mm))
 
 
-def _atlas_close_up(
-    atlas: RegisteredAtlas, grid: Grid, region: Region, target: Grid
-) -> RegisteredAtlas:
-    hu = seen_from(grid, atlas.scan.sharpest, atlas.deformation)
-    return replace(atlas, scan=_close_up(atlas.scan, hu, region, target))
+def _close_ups(
+    atlases: Iterable[RegisteredAtlas], grid: Grid, region: Region, target: Grid
+) -> Iterator[RegisteredAtlas]:
+    """One at a time, since together they would take more memory than all the rest."""
+    for atlas in atlases:
+        hu = seen_from(grid, atlas.scan.sharpest, atlas.deformation)
+        yield replace(atlas, scan=_close_up(atlas.scan, hu, region, target))

@@ -95,8 +95,8 @@ def _estimate(
     if calibration is None:
         return None
     # The signs change with the number of atlases. A region limits that, and else we must.
-    if not draft.is_sharp and len(draft.lenders) > calibration.patient_count:
-        draft = draft.from_fewer(calibration.patient_count, recipe)
+    if not draft.is_sharp and len(draft.lenders) > calibration.lender_count:
+        draft = draft.from_fewer(calibration.lender_count, recipe)
     return calibration.estimate(signs_of(draft, chances))
 
 

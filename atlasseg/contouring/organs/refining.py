@@ -12,7 +12,7 @@ from atlasseg.contouring.atlases.atlas import Atlas
 from atlasseg.contouring.atlases.selection import Selection
 from atlasseg.contouring.organs.lenders import Lender, first_deformations, lending
 from atlasseg.contouring.recipe import Recipe
-from atlasseg.fusion.propagation import RegisteredAtlas, fusion_grid, likeness_near
+from atlasseg.fusion.propagation import RegisteredAtlas, fusion_grid, landings_mm, likeness_near
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.scans import Scans, WorkingScan
 from atlasseg.imaging.transforms import Spline
@@ -88,12 +88,15 @@ def _chosen(
     names, sharp_names = ({lender.atlas for lender in each} for each in (atlases, sharp))
     enough = len(sharp_names) >= min(len(names) / 2, _ENOUGH_SHARP)
     region = recipe.region_of(organ) if target.sharp and sharp and enough else None
+    atlases = sharp if region else atlases
+    landed_mm = {lender: landings_mm(atlas, target.grid) for lender, atlas in atlases.items()}
     if region:
-        likeness = dict(zip(sharp, likeness_near([*sharp.values()], target), strict=True))
+        scores = likeness_near([*sharp.values()], target, np.concatenate([*landed_mm.values()]))
+        likeness = dict(zip(sharp, scores, strict=True))
         best = sorted(sharp, key=lambda lender: -likeness[lender])[: region.count]
         atlases = {lender: sharp[lender] for lender in best}
-    grid = fusion_grid([*atlases.values()], target.grid, recipe.fusion.voxel) if atlases else None
-    return _Chosen(atlases, grid, region)
+    points_mm = np.concatenate([np.empty((0, 3)), *(landed_mm[lender] for lender in atlases)])
+    return _Chosen(atlases, fusion_grid(points_mm, target.grid, recipe.fusion.voxel), region)
 
 
 def _alone(chosen: _Chosen, target: WorkingScan, level: SplineLevel | None) -> Refined:

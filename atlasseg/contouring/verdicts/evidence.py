@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
 from atlasseg.contouring.organs.lenders import Lender
 from atlasseg.contouring.results import DiceEstimate
@@ -13,7 +12,8 @@ from atlasseg.fusion.fuse import Fusion
 from atlasseg.fusion.labels import ABSTAIN, FULL, PropagatedLabels
 from atlasseg.fusion.propagation import RegisteredAtlas, mean_image
 from atlasseg.imaging.arrays import Bools, Floats
-from atlasseg.imaging.local_statistics import local_moments
+from atlasseg.imaging.local_statistics import Neighbourhoods
+from atlasseg.imaging.morphology import spread
 from atlasseg.imaging.resample import resample_mask, rescale
 from atlasseg.imaging.scans import WorkingScan
 from atlasseg.imaging.volumes import Image, Mask
@@ -86,7 +86,7 @@ def gather(
         library_length_mm=float(np.median([atlas.mask.length_mm for atlas in atlases])),
         folded_share=float(np.mean([folded_share(atlas.deformation, mask) for atlas in atlases])),
         converged=fusion.converged,
-        beyond_atlases=bool((ndimage.binary_dilation(inside) & (labels.atlas_counts() == 0)).any()),
+        beyond_atlases=bool((spread(inside) & (labels.atlas_counts == 0)).any()),
         mended=mended if mended and not mended.is_empty else None,
     )
 
@@ -115,12 +115,8 @@ def low_agreement(labels: PropagatedLabels, fused: Mask) -> float:
 
 def overlaps(labels: PropagatedLabels, fused: Mask) -> Floats:
     """The Dice with the contour of each atlas whose scan reaches enough of it."""
-    dice, heard = np.zeros((2, len(labels.shares)))
-    for n, shares in enumerate(labels.shares):
-        within = shares[fused.voxels]
-        heard[n], own = (within != ABSTAIN).sum(), shares.sum(where=shares != ABSTAIN, dtype=float)
-        shared = within.sum(where=within != ABSTAIN, dtype=float)
-        dice[n] = 2 * shared / max(own + FULL * heard[n], 1)
+    tally = labels.tally(fused.voxels)
+    dice, heard = 2 * tally.shared / np.maximum(tally.own + tally.heard, 1 / FULL), tally.heard
     return np.asarray(dice[heard >= _MIN_HEARD_SHARE * heard.max()])
 
 
@@ -130,10 +126,10 @@ def _similarity(mask: Mask, atlases: Sequence[RegisteredAtlas], target: WorkingS
     near = working.cropped(
         working.grid.window_round(mask.grid.corners_mm, 3 * _SIMILARITY_SIGMA_MM)
     )
-    moments = local_moments(near, *mean_image(atlases, near.grid), _SIMILARITY_SIGMA_MM)
+    moments = Neighbourhoods(near, _SIMILARITY_SIGMA_MM).moments(*mean_image(atlases, near.grid))
     # Unlike a correlation, this is 1 where both are flat, as inside the brainstem.
-    spread = np.sqrt(moments.variances[0] * moments.variances[1]) + moments.difference**2
-    similarity = (moments.covariance + _FLAT_VARIANCE) / (spread + _FLAT_VARIANCE)
+    scatter = np.sqrt(moments.variances[0] * moments.variances[1]) + moments.difference**2
+    similarity = (moments.covariance + _FLAT_VARIANCE) / (scatter + _FLAT_VARIANCE)
     sums = (rescale(Image(near.grid, similarity), mask.grid).voxels * mask.voxels).sum(axis=(0, 1))
     areas = mask.voxels.sum(axis=(0, 1))
     return Profile(float(sums.sum() / areas.sum()), np.where(areas, sums / np.maximum(areas, 1), 1))

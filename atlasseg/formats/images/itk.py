@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     import SimpleITK
 
 NRRD_SUFFIXES, META_SUFFIXES = (".nrrd", ".nhdr"), (".mha", ".mhd")
+DETACHED_SUFFIXES = ".nhdr", ".mhd"
 _HEADER_BYTES = 1 << 20
 _MAX_LAYERED_VOXELS = 4 * MAX_VOXELS
 _NRRD_SPACE = re.compile(r"(?i)left|right|LPS|RAS|LAS")
@@ -77,6 +78,13 @@ def itk_affine(image: Any) -> Floats:
 def data_file(path: Path) -> Path | None:
     """The file that has a header's voxels, unless they are spread over several."""
     return _data_file(_text_header(path)[0], path)
+
+
+def data_files(path: Path) -> list[Path]:
+    """All that may have a header's voxels. If they are spread over several, all beside it."""
+    return (
+        [file] if (file := data_file(path)) else sorted(filter(Path.is_file, path.parent.iterdir()))
+    )
 
 
 def _text_header(path: Path) -> tuple[dict[str, str], int]:

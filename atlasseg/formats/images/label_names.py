@@ -15,12 +15,17 @@ _REMEDY = 'Its "labels" must pair each name with a number, as nnU-Net has them'
 
 def dataset_labels(label_map: Path) -> list[Label]:
     """From the nearest description, beside the file or above it; none if there is none."""
-    for folder in label_map.absolute().parents[:_LEVELS_UP]:
-        if (path := folder / DESCRIPTION).is_file():
+    for path in description_paths(label_map):
+        if path.is_file():
             with reading(path, _REMEDY):
                 labels = json.loads(read_text(path, _MAX_BYTES, _REMEDY)).get("labels", {})
                 return [_label(key, value) for key, value in labels.items()]
     return []
+
+
+def description_paths(label_map: Path) -> list[Path]:
+    """Where a description may lie, the nearest first."""
+    return [folder / DESCRIPTION for folder in label_map.absolute().parents[:_LEVELS_UP]]
 
 
 def _label(key: str, value: str | int | list[int]) -> Label:

@@ -104,7 +104,8 @@ def write_nifti(volume: Volume, path: Path, description: str = "") -> None:
     voxels = volume.voxels.view(np.uint8) if isinstance(volume, Mask) else volume.voxels
     image = nifti_image(volume.grid, voxels)
     image.header["descrip"] = description
-    path.write_bytes(gzip.compress(image.to_bytes(), compresslevel=1, mtime=0))
+    with path.open("wb") as file, gzip.GzipFile("", "wb", 1, file, mtime=0) as stream:
+        image.to_stream(stream)
 
 
 def nifti_image(grid: Grid, voxels: Array) -> nib.Nifti1Image:

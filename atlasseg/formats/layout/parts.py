@@ -247,19 +247,35 @@ def _unread(
         _log.debug("%s: passed over (%s)", file.path, file.text("Modality"))
 
 
+def choices_in(source: Source, choices: Choices) -> Choices:
+    """Those of the choices that name something in this case. The others have no bearing on it."""
+    with suppress(InputError), listed(source) as listing:
+        files, images = [f for f in listing.dicom if f.has_contours], listing.images
+        series = group_planes(listing.dicom) if choices.series else []
+        return Choices(
+            tuple(
+                c
+                for c in choices.series
+                if any(names_image(c, e) for e in images) or any(names_series(c, e) for e in series)
+            ),
+            tuple(
+                c
+                for c in choices.structure_sets
+                if any(names_structure_set(c, f) for f in files)
+                or any(names_masks(c, each) for each in images)
+            ),
+        )
+    return Choices()
+
+
 def check_choices(choices: Choices, sources: Sequence[Source]) -> None:
     """A choice that names nothing is a slip, and would quietly give another scan's result."""
     series, contours = set(choices.series), set(choices.structure_sets)
     for source in sources:
         if not (series or contours):
             return
-        with suppress(InputError), listed(source) as listing:
-            files, images = [f for f in listing.dicom if f.has_contours], listing.images
-            contours -= {c for c in contours if any(names_structure_set(c, f) for f in files)}
-            contours -= {c for c in contours if any(names_masks(c, each) for each in images)}
-            series -= {c for c in series if any(names_image(c, each) for each in images)}
-            for planes in group_planes(listing.dicom):
-                series -= {c for c in series if names_series(c, planes)}
+        found = choices_in(source, choices)
+        series, contours = series - {*found.series}, contours - {*found.structure_sets}
     for option, unmatched in ("--series", series), ("--structure-set", contours):
         if unmatched:
             raise InputError(

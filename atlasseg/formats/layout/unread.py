@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from atlasseg.formats.images.itk import data_file
+from atlasseg.formats.images.itk import DETACHED_SUFFIXES, data_file
 from atlasseg.runtime.text import as_text
 
 _MAX_NAMED = 5
@@ -30,7 +30,7 @@ def without_data_files(paths: Sequence[Path], beside: Iterable[Path]) -> list[Pa
     """Less the voxels of any detached header, which are a part of that image."""
     taken = set()
     for header in beside:
-        if header.suffix.lower() in (".mhd", ".nhdr") and header.is_file():
+        if header.suffix.lower() in DETACHED_SUFFIXES and header.is_file():
             with suppress(OSError):
                 taken.add(data_file(header))
     return [path for path in paths if path not in taken]

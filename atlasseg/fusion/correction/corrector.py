@@ -7,6 +7,7 @@ import numpy as np
 
 from atlasseg.fusion.correction import training, trees
 from atlasseg.fusion.correction.network import Weights
+from atlasseg.fusion.correction.trees import Forest
 from atlasseg.fusion.correction.view import View
 from atlasseg.imaging.volumes import Image
 
@@ -20,7 +21,7 @@ _CUT = 0.41
 class Corrector:
     """Trees for each kind of organ, and one network with an output for each of its `outputs`."""
 
-    trees: Mapping[str, str]
+    trees: Mapping[str, Forest]
     network: Weights
     outputs: tuple[str, ...]
 
@@ -28,10 +29,10 @@ class Corrector:
 def chances_of(kind: str, view: View, correctors: Sequence[Corrector]) -> list[Image]:
     """Each corrector's chance that each voxel is organ. All must have trees for the kind."""
     chances = trees.predict([each.trees[kind] for each in correctors], view)
-    for chance, each in zip(chances, correctors, strict=True):
-        if kind in each.outputs:
-            chance += view.band * training.predict(each.network, view, each.outputs.index(kind))
-            chance /= 2
+    able = [n for n, each in enumerate(correctors) if kind in each.outputs]
+    networks = [(correctors[n].network, correctors[n].outputs.index(kind)) for n in able]
+    for n, chance in zip(able, training.predict(networks, view), strict=True):
+        chances[n] = (chances[n] + view.band * chance) / 2
     return [Image(view.grid, chance) for chance in chances]
 
 

@@ -4,6 +4,7 @@ Every length is in millimetres, so that one corrector serves scans of any voxel 
 """
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 from scipy import ndimage
@@ -23,15 +24,16 @@ _FLOW = 0.2
 
 
 def features(view: View, voxels: Bools) -> Floats:
-    """One row for each of the voxels."""
-    indices = np.argwhere(voxels)
-    images = [*_of_the_vote(view), *_of_the_scan(view), *_spread_votes(view)]
-    columns = [
-        *(image[voxels] for image in images),
-        *_of_the_place(view, indices),
-        *_further_off(view, indices),
-    ]
-    return np.stack(columns, axis=1, dtype=np.float32)
+    """With shape (features, voxels)."""
+    indices, places = np.argwhere(voxels), np.flatnonzero(voxels)
+    images = chain(_of_the_vote(view), _of_the_scan(view), _spread_votes(view))
+    columns = chain(
+        (image.take(places) for image in images),
+        _of_the_place(view, indices),
+        _further_off(view, indices),
+    )
+    # One at a time, since each image is far larger than its column.
+    return np.fromiter(columns, np.dtype((np.float32, (len(places),))))
 
 
 def _slopes(view: View, values: Floats) -> list[Floats]:
@@ -101,9 +103,9 @@ def _further_off(view: View, indices: Ints) -> Iterator[Floats]:
     slopes = _slopes(view, view.blurred(view.outside_mm, 2.0))
     outward = np.stack([slope[tuple(indices.T)] for slope in slopes], axis=1)
     outward /= np.linalg.norm(outward, axis=1, keepdims=True) + 1e-6
-    steps_mm = [
-        *(length_mm * outward for length_mm in _ACROSS_EDGE_MM),
-        *(length_mm * axis for length_mm in _ALONG_AXES_MM for axis in np.eye(3)),
-    ]
+    steps_mm = chain(
+        (length_mm * outward for length_mm in _ACROSS_EDGE_MM),
+        (length_mm * axis for length_mm in _ALONG_AXES_MM for axis in np.eye(3)),
+    )
     for step_mm in steps_mm:
         yield sample(relative, (indices + step_mm / view.grid.spacing_mm).T)

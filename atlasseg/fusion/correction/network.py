@@ -5,7 +5,7 @@ Arrays are (slice, x, y, channel). Each layer gives its output and a function th
 gradient back through it.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeAlias
 
 import numpy as np
@@ -23,6 +23,7 @@ _HALF_FLAT, _HALF = (1, 2, 2), (2, 2, 2)
 # Each side of an input must be a multiple of this.
 STRIDE = (2, 4, 4)
 _FINE, _MIDDLE, _COARSE = 12, 24, 40
+_PATCH_VALUES = 1 << 17
 
 
 def first_weights(inputs: int, outputs: int, random: np.random.Generator) -> dict[str, Floats]:
@@ -48,83 +49,101 @@ def first_weights(inputs: int, outputs: int, random: np.random.Generator) -> dic
 
 
 class Network:
-    """Calling it gives log odds and the way back, which adds to `gradients`."""
+    """Calling it gives log odds and the way back, which adds to `gradients`.
 
-    def __init__(self, weights: Weights) -> None:
-        self.weights = weights
+    Unless it `learns` there is no way back, and so no layer's output is kept.
+    """
+
+    def __init__(self, weights: Weights, *, learns: bool = True) -> None:
+        self.weights, self._learns = weights, learns
         self.gradients = {name: np.zeros_like(values) for name, values in weights.items()}
 
     def __call__(self, image: Floats) -> tuple[Floats, _Back]:
         """The log odds of each output at each voxel, and the function that takes their gradient."""
-        coarse = _chain(*map(self._layer, ("coarse_in", "coarse", "coarse_up")))
-        middle = _chain(
+        coarse = self._chain(*map(self._layer, ("coarse_in", "coarse", "coarse_up")))
+        middle = self._chain(
             *map(self._layer, ("middle_in", "middle")),
             _with_coarser(coarse, _HALF),
             *map(self._layer, ("middle_out", "middle_up")),
         )
-        return _chain(
+        return self._chain(
             self._layer("fine_in"),
             _with_coarser(middle, _HALF_FLAT),
             self._layer("fine_out"),
             self._convolution("last"),
         )(image)
 
+    def _chain(self, *layers: _Layer) -> _Layer:
+        def chained(image: Floats) -> tuple[Floats, _Back]:
+            backs = []
+            for layer in layers:
+                image, back = layer(image)
+                if self._learns:
+                    backs.append(back)
+                del back
+
+            def all_back(gradient: Floats) -> Floats:
+                for back in reversed(backs):
+                    gradient = back(gradient)
+                return gradient
+
+            return image, all_back
+
+        return chained
+
     def _layer(self, name: str) -> _Layer:
-        return _chain(self._convolution(name), _rectified)
+        return self._chain(self._convolution(name), _rectified)
 
     def _convolution(self, name: str) -> _Layer:
         kernel, bias = self.weights[name], self.weights[f"{name}_bias"]
 
         def layer(image: Floats) -> tuple[Floats, _Back]:
-            patches = _patches(image, kernel.shape[:3])
-
             def back(gradient: Floats) -> Floats:
-                rows = gradient.reshape(len(patches), -1)
-                self.gradients[name] += (patches.T @ rows).reshape(kernel.shape)
+                rows, by_kernel = gradient.reshape(-1, len(bias)), self.gradients[name]
+                for part, patches in _patches(image, kernel.shape[:3]):
+                    by_kernel += (patches.T @ rows[part]).reshape(kernel.shape)
                 self.gradients[f"{name}_bias"] += np.ones(len(rows), rows.dtype) @ rows
                 # Nothing needs the gradient by the first layer's input.
                 if name == "fine_in":
                     return gradient
-                turned = np.flip(kernel, (0, 1, 2)).swapaxes(3, 4).reshape(-1, image.shape[3])
-                return (_patches(gradient, kernel.shape[:3]) @ turned).reshape(image.shape)
+                return _convolved(gradient, np.flip(kernel, (0, 1, 2)).swapaxes(3, 4))
 
-            result = patches @ kernel.reshape(-1, len(bias))
+            result = _convolved(image, kernel)
             result += bias
-            return result.reshape(*image.shape[:3], -1), back
+            return result, back
 
         return layer
 
 
-def _patches(image: Floats, size: tuple[int, ...]) -> Floats:
-    """A row for each voxel, of the values round it. Beyond the edge they are zero."""
-    rims = [side // 2 for side in size]
+def _convolved(image: Floats, kernel: Floats) -> Floats:
+    matrix = kernel.reshape(-1, kernel.shape[4])
+    result = np.empty((image[..., 0].size, kernel.shape[4]), image.dtype)
+    for part, patches in _patches(image, kernel.shape[:3]):
+        np.matmul(patches, matrix, out=result[part])
+    return result.reshape(*image.shape[:3], -1)
+
+
+def _patches(image: Floats, size: tuple[int, ...]) -> Iterator[tuple[slice, Floats]]:
+    """A row for each voxel, of the values round it, which are zero beyond the edge.
+
+    They come a few slices at a time, so that they are still in the cache when they are used.
+    """
+    count, area = len(image), image.shape[1] * image.shape[2]
+    if size == _POINT:
+        yield slice(None), image.reshape(count * area, -1)
+        return
     padded = np.zeros((*np.add(image.shape[:3], size) - 1, image.shape[3]), image.dtype)
-    padded[tuple(slice(rim, rim + side) for rim, side in zip(rims, image.shape, strict=False))] = (
-        image
-    )
+    inner = (slice(side // 2, side // 2 + n) for side, n in zip(size, image.shape, strict=False))
+    padded[tuple(inner)] = image
     windows = sliding_window_view(padded, (*size, image.shape[3]))
-    return windows.reshape(image[..., 0].size, -1)
+    step = max(_PATCH_VALUES // windows[0].size, 1)
+    for first in range(0, count, step):
+        part = windows[first : first + step]
+        yield slice(first * area, (first + step) * area), part.reshape(len(part) * area, -1)
 
 
 def _rectified(image: Floats) -> tuple[Floats, _Back]:
     return np.maximum(image, 0), lambda gradient: gradient * (image > 0)
-
-
-def _chain(*layers: _Layer) -> _Layer:
-    def chained(image: Floats) -> tuple[Floats, _Back]:
-        backs = []
-        for layer in layers:
-            image, back = layer(image)
-            backs.append(back)
-
-        def all_back(gradient: Floats) -> Floats:
-            for back in reversed(backs):
-                gradient = back(gradient)
-            return gradient
-
-        return image, all_back
-
-    return chained
 
 
 def _with_coarser(inner: _Layer, block: tuple[int, ...]) -> _Layer:

@@ -1,6 +1,6 @@
 """Trains the network on patches of the library's patients, and runs it on a new one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,14 +69,15 @@ def _of_the_vote(image: Floats) -> Floats:
     return 2 * image[..., 3] - 1
 
 
-def predict(weights: Weights, view: View, output: int) -> Floats:
-    """The chance that each of the view's voxels is organ."""
+def predict(networks: Sequence[tuple[Weights, int]], view: View) -> Iterator[Floats]:
+    """By one output of each network, the chance that each of the view's voxels is organ."""
+    if not networks:
+        return
     inputs = _inputs(view)
     image = _slices_first([each.voxels for each in inputs])
-    log_odds = Network(weights)(image)[0][..., output] + _of_the_vote(image)
-    return np.asarray(
-        expit(rescale(Image(inputs[0].grid, np.moveaxis(log_odds, 0, 2)), view.grid).voxels)
-    )
+    for weights, output in networks:
+        log_odds = Network(weights, learns=False)(image)[0][..., output] + _of_the_vote(image)
+        yield expit(rescale(Image(inputs[0].grid, np.moveaxis(log_odds, 0, 2)), view.grid).voxels)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from atlasseg.imaging.arrays import Floats, Ints
+from atlasseg.imaging.arrays import Floats, Ints, along_axes
 from atlasseg.imaging.resample import warp
 from atlasseg.imaging.transforms import Affine
 from atlasseg.imaging.volumes import Image
@@ -39,8 +38,10 @@ def choose_blocks(image: Image, reach_mm: Floats) -> Blocks:
     # Blocks overlap where a short scan would have too few otherwise.
     stride = int(np.clip(np.cbrt(region.size / _MAX_BLOCKS), 1, _SIDE))
     start = (np.array(region.shape) - _SIDE) % stride // 2
-    every = tuple(slice(first, None, stride) for first in start)
-    variance = sliding_window_view(region, (_SIDE,) * 3)[every].var(axis=(3, 4, 5))
+    means = [
+        _block_means(size, first, stride) for size, first in zip(region.shape, start, strict=True)
+    ]
+    variance = along_axes(region**2, means) - along_axes(region, means) ** 2
     best = np.argsort(-variance, axis=None, kind="stable")[: variance.size // 2]
     best = np.sort(best[variance.flat[best] > _MIN_VARIANCE])
     spread = best[:: len(best) // _MAX_BLOCKS + 1]
@@ -48,13 +49,19 @@ def choose_blocks(image: Image, reach_mm: Floats) -> Blocks:
     return Blocks(image, stride * tiles + start + [part.start for part in window])
 
 
+def _block_means(size: int, first: int, stride: int) -> Floats:
+    """The matrix from one axis's voxels to their mean in each block."""
+    places = np.arange(size) - np.arange(first, size - _SIDE + 1, stride)[:, None]
+    return ((places >= 0) & (places < _SIDE)).astype(np.float32) / _SIDE
+
+
 def match_blocks(blocks: Blocks, other: Image, affine: Affine) -> tuple[Floats, Floats]:
     """Pairs of points in mm: the centres of the blocks, and their best matches in `other`."""
     grid = blocks.image.grid
     warped, reach = warp(other, grid, affine)
-    known = np.where(reach.voxels, warped.voxels, np.float32(np.nan))
+    surround = np.full(np.add(grid.shape, 2 * _REACH), np.nan, np.float32)
+    np.copyto(surround[(slice(_REACH, -_REACH),) * 3], warped.voxels, where=reach.voxels)
     shifts = np.full(blocks.corners.shape, np.nan)
-    surround = np.pad(known, _REACH, constant_values=np.nan)
     _search(blocks.image.voxels, surround, blocks.corners, shifts)
     found = np.isfinite(shifts[:, 0])
     centres = blocks.corners[found] + (_SIDE - 1) / 2

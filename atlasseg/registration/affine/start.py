@@ -16,6 +16,8 @@ _PATTERN_VOXELS = 7
 # The chin's height differs between patients far more than any other angle does. Block matching
 # reaches the rest.
 _NODS_DEGREES = (0, -15, 15, -30, 30)
+# Along each axis, the correlation is padded by the smaller image's size over this.
+_WRAP = np.array([4, 3, 1])
 
 
 def start_pose(target: Image, atlas: Image) -> Affine:
@@ -61,11 +63,17 @@ def _turned(pattern: Image, rotation: Floats) -> Image:
 
 
 def best_shift(fixed: Image, moving: Image) -> tuple[float, Floats]:
-    """The peak of the cross-correlation, and the shift in mm from `fixed` to `moving` there."""
-    sizes = np.add(fixed.grid.shape, moving.grid.shape)
-    shape = [fft.next_fast_len(int(size), real=True) for size in sizes]
+    """The peak of the cross-correlation, and the shift in mm from `fixed` to `moving` there.
+
+    Two scans may share any of their slices, but both show the middle of each. So the correlation
+    may wrap round across the slices, where a shift by half of their width is never the right one.
+    """
+    ours, theirs = np.array(fixed.grid.shape), np.array(moving.grid.shape)
+    sizes = np.maximum(ours, theirs) + np.minimum(ours, theirs) // _WRAP
+    shape = np.array([fft.next_fast_len(int(size), real=True) for size in sizes])
     spectrum = fft.rfftn(fixed.voxels, shape).conj() * fft.rfftn(moving.voxels, shape)
     score = fft.irfftn(spectrum, shape)
     peak = np.array(np.unravel_index(score.argmax(), score.shape))
-    shift = np.where(peak < moving.grid.shape, peak, peak - shape)
+    least = (theirs - ours - shape + 1) // 2
+    shift = (peak - least) % shape + least
     return float(score.max()), moving.grid.to_world(shift) - fixed.grid.to_world([0, 0, 0])

@@ -8,9 +8,12 @@ from contextlib import ExitStack, contextmanager
 
 import dask.config
 from distributed import Client, Nanny, Scheduler, SpecCluster, Worker
+from distributed.comm import inproc
+from threadpoolctl import threadpool_limits
 
 from atlasseg.runtime.cluster.run_key import RunKey
 from atlasseg.runtime.errors import AtlassegError
+from atlasseg.runtime.garbage import collect_seldom
 
 _THREAD_LIMITS = (
     "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS",
@@ -44,15 +47,20 @@ class _Worker(Worker):
 
 
 @contextmanager
-def local_client(workers: int) -> Iterator[Client]:
-    """Start single-threaded workers, each in a process that is restarted if it dies."""
+def local_client(workers: int, *, as_threads: bool = False) -> Iterator[Client]:
+    """Start single-threaded workers, each in a process that is restarted if it dies.
+
+    `as_threads` of this process they start at once, but share one interpreter.
+    """
     with ExitStack() as stack:
         # The user's Dask settings are meant for their own clusters. The workers inherit ours.
         stack.enter_context(dask.config.set(dask.config.merge(*dask.config.defaults)))
         stack.enter_context(dask.config.set(_SETTINGS))
         try:
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="atlasseg-"))
-            cluster = stack.enter_context(_cluster(workers, scratch))
+            if as_threads:
+                stack.enter_context(threadpool_limits(1))
+            cluster = stack.enter_context((_threads if as_threads else _cluster)(workers, scratch))
             client = stack.enter_context(Client(cluster, set_as_default=False))
         except (OSError, RuntimeError) as error:
             raise AtlassegError(f"the local workers could not start ({error})") from error
@@ -81,6 +89,20 @@ def _cluster(workers: int, scratch: str) -> SpecCluster:
     )
 
 
+def _threads(count: int, scratch: str) -> SpecCluster:
+    """No port is opened."""
+    # Dask would name this process after its route to the internet, and has no setting against that.
+    inproc.global_manager._ip = inproc.global_manager._ip or "127.0.0.1"
+    shared = {"protocol": "inproc://", "dashboard": False, "local_directory": scratch}
+    worker = {**shared, "nthreads": count, "memory_limit": 0}
+    return SpecCluster(
+        scheduler={"cls": _Scheduler, "options": shared},
+        workers={0: {"cls": _Worker, "options": worker}},
+        silence_logs=logging.CRITICAL,
+    )
+
+
 def dask_setup(worker: object) -> None:
     """Dask calls this in each local worker. Ctrl-C is for the client, which then closes them."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    collect_seldom()

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, NoReturn, TypeVar, cast
 from uuid import uuid4
 
 import dask.config
 from dask.system import CPU_COUNT
 from distributed import Client, Future, KilledWorker, as_completed, get_worker
 from distributed.system import MEMORY_LIMIT
+from threadpoolctl import threadpool_limits
 
 from atlasseg.runtime.cluster.cgroups import cgroup_limits
 from atlasseg.runtime.cluster.local import local_client
@@ -21,7 +22,7 @@ from atlasseg.runtime.cluster.sizes import register_sizes
 from atlasseg.runtime.cluster.watch import ClusterLost, Watch
 from atlasseg.runtime.errors import AtlassegError, InputError
 from atlasseg.runtime.progress import SILENT, Progress
-from atlasseg.runtime.scheduling import Pending, Runner
+from atlasseg.runtime.scheduling import Pending, Portable, Runner, value_of
 from atlasseg.runtime.version import build
 
 _T = TypeVar("_T")
@@ -91,6 +92,7 @@ class Cluster(Runner):
 
     def __init__(self, watch: Watch, *, sees_files: bool) -> None:
         self.client, self._watch, self._sees_files = watch.client, watch, sees_files
+        self._sent: dict[str, Pending[object]] = {}
 
     @property
     def worker_count(self) -> int:
@@ -101,7 +103,7 @@ class Cluster(Runner):
         """Submit a task, which a worker refuses if it runs another version."""
         self._watch.check()
         key = f"{function.__name__.strip('_')}-{uuid4().hex}"
-        unwrapped = map(_unwrapped, arguments)
+        unwrapped = map(self._unwrapped, arguments)
         future = self.client.submit(
             _in_build, build(), function, *unwrapped, key=key, priority=-rank
         )
@@ -115,11 +117,17 @@ class Cluster(Runner):
         """Run a function that opens the user's files wherever they can be seen."""
         if self._sees_files:
             return self.run(function, *arguments)
-        return self.send(function(*arguments))
+        try:
+            # As on a worker, since sums that are split over threads round differently.
+            with threadpool_limits(1):
+                return self.send(function(*map(value_of, arguments)))
+        except InputError as error:
+            # As from a worker, it is raised when the value is asked for.
+            return self.run(_raise, error)
 
     def as_done(self, pending: Iterable[Pending[object]]) -> Iterator[object]:
         """Yields once for each value, as it becomes ready or fails."""
-        completed = as_completed(_unwrapped(list(pending)), loop=self.client.loop)
+        completed = as_completed(self._unwrapped(list(pending)), loop=self.client.loop)
         while not completed.is_empty():
             self._watch.check()
             if completed.has_ready():
@@ -127,12 +135,25 @@ class Cluster(Runner):
             else:
                 time.sleep(_GLANCE_SECONDS)
 
+    def _unwrapped(self, argument: object) -> Any:
+        if isinstance(argument, list):
+            return [self._unwrapped(element) for element in argument]
+        if isinstance(argument, Portable) and not self._sees_files:
+            if (name := repr(argument)) not in self._sent:
+                self._sent[name] = self.send(argument.result())
+            argument = self._sent[name]
+        return argument.future if isinstance(argument, _OnWorker) else argument
+
 
 class _Parcel(Generic[_T]):
     """Keeps Dask from searching a value for tasks."""
 
     def __init__(self, value: _T) -> None:
         self.value = value
+
+
+def _raise(error: Exception) -> NoReturn:
+    raise error
 
 
 def _opened(parcel: _Parcel[_T]) -> _T:
@@ -146,20 +167,20 @@ def _opened(parcel: _Parcel[_T]) -> _T:
     return value
 
 
-def _unwrapped(argument: object) -> Any:
-    if isinstance(argument, list):
-        return [_unwrapped(element) for element in argument]
-    return argument.future if isinstance(argument, _OnWorker) else argument
-
-
 @contextmanager
-def start_cluster(compute: Compute, progress: Progress = SILENT) -> Iterator[Cluster]:
-    """If the cluster is lost, the whole block ends with an `AtlassegError`."""
+def start_cluster(
+    compute: Compute, progress: Progress = SILENT, *, is_brief: bool = False
+) -> Iterator[Cluster]:
+    """If the cluster is lost, the whole block ends with an `AtlassegError`.
+
+    A job `is_brief` if it would be done before new processes had loaded their libraries.
+    """
     if compute.scheduler:
         with named_client(compute.scheduler) as client, on_cluster():
             yield users_cluster(client, progress)
     else:
-        with local_client(compute.workers or default_workers()) as client, on_cluster():
+        workers = compute.workers or default_workers()
+        with local_client(workers, as_threads=is_brief) as client, on_cluster():
             yield Cluster(_watched(client, _LOCAL_ADVICE, progress), sees_files=True)
 
 
@@ -204,4 +225,4 @@ def _in_build(expected: str, function: Callable[..., _T], *arguments: object) ->
     """Another version would give other contours under this one's name, and may join at any time."""
     if build() != expected:
         raise InputError(f"a worker runs atlasseg {build()}, and the command is {expected}")
-    return function(*arguments)
+    return function(*map(value_of, arguments))

@@ -1,8 +1,8 @@
 """Reads a library's files into atlases, each once, and says what became of them."""
 
 import logging
-from collections import Counter, deque
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -13,13 +13,15 @@ from atlasseg.contouring.atlases.library import Library
 from atlasseg.formats.cases import read_case
 from atlasseg.formats.dicom.choice import Choices
 from atlasseg.formats.dicom.files import walk
+from atlasseg.formats.layout.parts import choices_in
+from atlasseg.formats.layout.stamps import Stamp, stamp_of
 from atlasseg.formats.sources import Source
 from atlasseg.formats.text.site import Site
 from atlasseg.imaging.cases import joint_digest
-from atlasseg.runtime.cluster.stages import wait_for
-from atlasseg.runtime.errors import InputError
+from atlasseg.runtime.cache.shelf import DiskShelf
+from atlasseg.runtime.errors import InputError, reading
 from atlasseg.runtime.progress import MAX_NOTICES, Progress, notice_first
-from atlasseg.runtime.scheduling import Pending, Runner
+from atlasseg.runtime.scheduling import Runner
 
 _STAGE = "Reading atlases"
 _UNREADABLE = "it cannot be read; `atlasseg audit` gives the cause"
@@ -36,35 +38,62 @@ def load_library(
     progress: Progress,
 ) -> Library:
     """Each case as an atlas, prepared at each of these voxel sizes."""
-    progress.start(_STAGE, len(sources))
-    atlases, pending, waiting = {}, {}, deque[Pending[AtlasEntry]]()
+    shelf, entries = DiskShelf(runner, progress), {}
+    stamps = {s: stamp for s in sources if (stamp := _stamp(s, shelf))}
+    own, details_mm = _own_choices(stamps, choices, shelf), tuple(details_mm)
+    calls = {s.name: (s, site, own[s.name], details_mm, stamp) for s, stamp in stamps.items()}
+    atlases = shelf.keep_each(read_atlas, calls, _STAGE)
+    for source in (source for source in sources if source not in stamps):
+        atlases[source.name] = runner.read(read_atlas, source, site, choices, details_mm)
+    pending = shelf.keep_each(_entry_of, {name: (atlas,) for name, atlas in atlases.items()})
     for source in sources:
-        atlases[source.name] = runner.read(read_atlas, source, site, choices, tuple(details_mm))
-        pending[source.name] = runner.run(_entry_of, atlases[source.name])
-        waiting.append(pending[source.name])
-        # Where the files are read here, the bar moves as they are.
-        while waiting and waiting[0].is_done:
-            waiting.popleft()
-            progress.advance(_STAGE)
-    wait_for(runner, waiting, progress, _STAGE)
-    entries = {name: entry.result() for name, entry in pending.items()}
-    usable = {name: atlas for name, atlas in atlases.items() if not entries[name].fault}
-    return Library(entries, usable, runner)
+        try:
+            entries[source.name] = pending[source.name].result()
+        except InputError as error:
+            digest = _unread_digest(source)
+            entries[source.name] = AtlasEntry(source.name, str(error), _UNREADABLE, digest)
+    usable = {name: atlases[name] for name, entry in entries.items() if not entry.fault}
+    return Library(entries, usable, shelf)
+
+
+def _stamp(source: Source, shelf: DiskShelf) -> Stamp | None:
+    """None if some file cannot be opened. Reading the case then says whether that matters."""
+    with suppress(InputError, OSError):
+        return stamp_of(source, shelf)
+    return None
+
+
+def _own_choices(
+    stamps: Mapping[Source, Stamp], choices: Choices, shelf: DiskShelf
+) -> dict[str, Choices]:
+    """So that to choose a case's series prepares no atlas anew."""
+    if choices == Choices():
+        return {source.name: choices for source in stamps}
+    calls = {source.name: (source, choices, stamp, Path.cwd()) for source, stamp in stamps.items()}
+    return {name: each.result() for name, each in shelf.keep_each(_choices_in, calls).items()}
+
+
+def _choices_in(source: Source, choices: Choices, *_also_decided_by: object) -> Choices:
+    return choices_in(source, choices)
 
 
 def read_atlas(
-    source: Source, site: Site, choices: Choices, details_mm: Collection[float]
+    source: Source,
+    site: Site,
+    choices: Choices,
+    details_mm: Collection[float],
+    stamp: Stamp | None = None,
 ) -> Atlas:
-    """A case as an atlas. One that cannot be used has only an entry, which says why."""
-    try:
-        case = read_case(source, choices, partial(is_lent, site.dictionary), site, as_atlas=True)
-        case.check_contourable()
-        patient = Patient(
-            source.name, case.ct, case.structures, case.stack, case.patient_id, case.notices
-        )
-        return make_atlas(patient, site.dictionary, details_mm)
-    except InputError as error:
-        return Atlas(AtlasEntry(source.name, str(error), _UNREADABLE, _unread_digest(source)))
+    """A case as an atlas. Raises `InputError` if it cannot be read, or is not as it was stamped."""
+    case = read_case(source, choices, partial(is_lent, site.dictionary), site, as_atlas=True)
+    case.check_contourable()
+    with reading(source.path):
+        if stamp and not stamp.still_holds(source):
+            raise InputError(f"{source.path}: changed while it was in use as an atlas")
+    patient = Patient(
+        source.name, case.ct, case.structures, case.stack, case.patient_id, case.notices
+    )
+    return make_atlas(patient, site.dictionary, details_mm)
 
 
 def _entry_of(atlas: Atlas) -> AtlasEntry:

@@ -70,8 +70,9 @@ def run_batch(
         _check_apart(sources, [*cases, *libraries], out)
         # A lone case is read first, so that a bad one is refused at once.
         lone = job.read(sources[0]) if len(sources) == 1 else None
+        is_brief = lone is not None and job.recipe.is_brief
         with open_session(
-            atlas_sources, [job.recipe], job.site, job.choices, compute, progress
+            atlas_sources, [job.recipe], job.site, job.choices, compute, progress, is_brief=is_brief
         ) as session:
             plan = plan_organs(organs, job.site.dictionary, session.library.organs)
             check_each_lends(libraries, atlas_sources, session.library)
@@ -210,7 +211,7 @@ class _Batch:
     def _finish(self, item: _Running | CaseResult) -> CaseResult:
         skipped = len(self.session.library.atlases)
         if isinstance(item, _Running):
-            registrations = item.underway.graph.registrations.values()
+            registrations = item.underway.graph.registered.registrations.values()
             wait_for(self.session.runner, registrations, self.progress, _ATLASES)
             skipped -= len(registrations)
             name, source = item.result.case, item.case.source
