@@ -62,7 +62,7 @@ def lines(inputs: Path, out: Path) -> Iterator[tuple[str, object]]:
     yield "atlasseg.contour", timed_python(out, "-c", CONTOUR, patient, library)
     yield "check", timed(out / "check", "check", *on_library)
     yield "validate", timed(out / "validate", "validate", library)
-    yield "audit, first run", timed(out / "audit", "audit", library)
+    yield "audit", timed(out / "audit", "audit", library)
     yield "score", timed_python(out, "-m", "atlasseg", "score", out / "auto" / "patient", patient)
     for form in "nifti", "dicom", "seg", "slicer":
         yield f"convert --to {form}", timed(out / form, "convert", patient, "--to", form)

@@ -14,6 +14,7 @@ Bools: TypeAlias = NDArray[np.bool_]
 # A smaller product is done sooner than its zeros are found.
 _DENSE_COLUMNS, _DENSE_PRODUCTS = 32, 4_000_000
 _BLOCK_ROWS = 16
+_CACHED_VALUES = 1 << 18
 
 
 class Banded:
@@ -75,6 +76,17 @@ def along_axes(values: Array, matrices: Sequence[Floats | None]) -> Floats:
 def each_vector(matrix: Floats, vectors: Floats) -> Floats:
     """Apply a 3×3 matrix to vectors of shape (3, ...), in their precision."""
     return (matrix.astype(vectors.dtype) @ vectors.reshape(3, -1)).reshape(vectors.shape)
+
+
+def copy_in_rows(values: Array) -> Array:
+    """A copy of a volume whose last axis runs fastest in memory, as a file's does not."""
+    if values.size < _CACHED_VALUES or abs(values.strides[0]) >= abs(values.strides[2]):
+        return values.copy()
+    # All at once, each value would miss the processor's cache.
+    copy = np.empty(values.shape, values.dtype)
+    for j in range(values.shape[1]):
+        copy[:, j] = values[:, j].copy(order="K")
+    return copy
 
 
 def cosine(first: Floats, second: Floats) -> float:

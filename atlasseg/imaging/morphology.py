@@ -21,10 +21,10 @@ def opened(voxels: Bools, reach: Sequence[int]) -> Bools:
     return grown(~outside, reach)
 
 
-def spread(voxels: Bools, steps: int = 1, into: Bools | None = None, axes: int = 3) -> Bools:
-    """Dilated through faces so many times, along the first `axes`, and only `into` some voxels."""
+def spread(voxels: Bools, steps: int = 1, into: Bools | None = None) -> Bools:
+    """Dilated through faces so many times, and only `into` some voxels."""
     for _ in range(steps):
-        wider = _with_neighbours(voxels, range(axes))
+        wider = _with_neighbours(voxels, range(3))
         voxels = wider if into is None else voxels | (wider & into)
     return voxels
 

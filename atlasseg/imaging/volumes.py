@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from atlasseg.imaging.arrays import Array, Floats
+from atlasseg.imaging.arrays import Array, Floats, copy_in_rows
 from atlasseg.imaging.grid import Grid, Window, bounding_window
 from atlasseg.runtime.cache.mapping import let_go
 
@@ -31,8 +31,7 @@ class Volume:
         """A copy of the window, so that the whole can be freed. Its slices mean what NumPy's do."""
         parts = zip(window, self.grid.shape, strict=True)
         window = tuple(slice(*part.indices(size)) for part, size in parts)
-        # In two steps, since turning the axes of a whole 512 × 512 scan misses the cache each time.
-        voxels = np.ascontiguousarray(self.voxels[window].copy(order="K"))
+        voxels = copy_in_rows(self.voxels[window])
         let_go(self.voxels)
         return type(self)(self.grid.cropped(window), voxels)
 

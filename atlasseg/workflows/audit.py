@@ -9,8 +9,8 @@ from atlasseg.contouring.atlases.library import Library
 from atlasseg.contouring.atlases.rules import Flaw, unevenness
 from atlasseg.formats.layout.parts import check_choices
 from atlasseg.formats.sources import find_cases
+from atlasseg.formats.text.recipes import read_recipe
 from atlasseg.formats.text.tables import write_csv
-from atlasseg.registration.repeats import DETAIL_MM
 from atlasseg.reports.pages import render
 from atlasseg.runtime.cluster.tasks import start_cluster
 from atlasseg.runtime.errors import InputError
@@ -47,11 +47,13 @@ def audit(
     options, sources = options or Options(), find_cases([library_path], progress)
     asked = {organ.name for organ in options.asked_organs()}
     check_choices(options.choices, sources)
+    # As `segment` has them, so that either finds the atlases that the other has prepared.
+    details_mm = sorted(read_recipe().details_mm)
     with output_folder(out, [library_path], "audit") as output:
         output.check_files(OUTPUTS)
         with start_cluster(options.compute, progress) as cluster:
             library = load_library(
-                cluster, sources, options.site, options.choices, [DETAIL_MM], progress
+                cluster, sources, options.site, options.choices, details_mm, progress
             )
             found = [each for each in _findings(library) if not asked or each.organ in {"", *asked}]
         if not any(entry.digest for entry in library.entries.values()):

@@ -78,3 +78,11 @@ def test_two_splines_chained_or_one_mirrored_map_points_as_they_should():
     assert mapped(chained(first, second), points_mm) == pytest.approx(in_turn_mm, abs=0.5)
     mirrored_mm = mapped(first.mirrored(), flip * points_mm)
     assert mirrored_mm == pytest.approx(flip * mapped(first, points_mm), abs=1e-3)
+
+
+def test_a_large_crop_of_a_files_voxels_is_the_same_in_another_order():
+    voxels = np.random.default_rng(4).integers(0, 3000, (70, 80, 90), np.int16).T[::-1]
+    window = slice(3, 88), slice(1, 80), slice(0, 69)
+    part = Image(Grid.from_spacing(voxels.shape, 1), voxels).cropped(window).voxels
+    assert part.flags.c_contiguous
+    assert np.array_equal(part, voxels[window])
