@@ -1,6 +1,5 @@
 """Registers one CT to another, in the calling process."""
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from atlasseg.api.cases import without_stack
@@ -12,7 +11,7 @@ from atlasseg.imaging.volumes import Image
 from atlasseg.imaging.warping.deformation import Deformation
 from atlasseg.registration.orientation import wrong_orientation
 from atlasseg.registration.prepare import prepare
-from atlasseg.registration.register import Registration
+from atlasseg.registration.register import FAILURES, Registration
 from atlasseg.registration.register import register as register_scans
 from atlasseg.registration.settings import RegistrationSettings
 from atlasseg.runtime.errors import RegistrationError
@@ -55,7 +54,7 @@ def _matched(
 ) -> Registration:
     try:
         found = register_scans(fixed, moving, settings)
-    except (RegistrationError, np.linalg.LinAlgError) as error:
+    except FAILURES as error:
         _check_orientation(fixed, moving, settings, 0.0)
         raise RegistrationError(f"the registration failed: {error}") from error
     _check_orientation(fixed, moving, settings, found.similarity)

@@ -60,15 +60,12 @@ class Draft:
 
     def from_fewer(self, count: int, recipe: Recipe) -> "Draft":
         """As a smaller library would have it, whose lenders are spread evenly over our ranks."""
-        ranks, lenders = (
-            np.linspace(0, len(self.lenders) - 1, count).round().astype(int),
-            [*self.lenders],
-        )
+        lenders = list(self.lenders)
+        ranks = np.linspace(0, len(lenders) - 1, count).round().astype(int).tolist()
         fewer = {lenders[n]: self.lenders[lenders[n]] for n in ranks}
-        labels = self.labels.of_atlases(ranks.tolist())
-        return Draft(
-            self.organ, self.target, fewer, labels, fuse(labels, recipe.fusion, self.target.hu)
-        )
+        labels = self.labels.of_atlases(ranks)
+        fusion = fuse(labels, recipe.fusion, self.target.hu)
+        return Draft(self.organ, self.target, fewer, labels, fusion)
 
     def view(self) -> View | None:
         """What the corrector sees. It has nothing to go by in a coarse draft or an empty one."""

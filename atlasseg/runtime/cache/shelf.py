@@ -9,7 +9,7 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +18,7 @@ from typing import Any, TypeVar, cast, get_type_hints
 
 from atlasseg.runtime.cache.folder import private_cache
 from atlasseg.runtime.cache.packing import packed, unpacked
+from atlasseg.runtime.cluster.stages import wait_for
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output.private import write_private
 from atlasseg.runtime.progress import SILENT, Progress
@@ -89,7 +90,9 @@ class DiskShelf(Shelf):
                 found[name] = Kept(str(path), function, arguments)
             else:
                 making[name] = self.runner.read(_unless_written, path, function, *arguments)
-        self._wait_for(making.values(), stage)
+        progress = self.progress if stage and making else SILENT
+        progress.start(stage, len(making))
+        wait_for(self.runner, making.values(), progress, stage)
         for name, made in making.items():
             is_kept = (path := paths[name]) and (_is_there(path) or self._was_written(made))
             found[name] = Kept(str(path), function, calls[name]) if is_kept else made
@@ -122,12 +125,6 @@ class DiskShelf(Shelf):
     def _path(self, maker: Any, key: object) -> Path | None:
         words = repr((software(), maker.__module__, maker.__name__, key)).encode(errors="replace")
         return self._folder and self._folder / hashlib.sha256(words).hexdigest()[:40]
-
-    def _wait_for(self, making: Collection[Pending[object]], stage: str) -> None:
-        progress = self.progress if stage and making else SILENT
-        progress.start(stage, len(making))
-        for _ in self.runner.as_done(making):
-            progress.advance(stage)
 
     def _was_written(self, made: Pending[object]) -> bool:
         """For a file that is not there: it may have been deleted since."""
