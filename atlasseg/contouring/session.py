@@ -62,6 +62,10 @@ class Session:
         """With so many cases behind the oldest, no worker waits and memory stays flat."""
         return 1 + self.runner.worker_count // len(self.library.atlases)
 
+    def warm(self, plan: OrganPlan, recipe: Recipe) -> None:
+        """Prepare and learn now what the first scan would have to wait for."""
+        self._known(plan.lent, recipe, self._selector.template(recipe))
+
     def start(
         self,
         ct: Image,

@@ -74,7 +74,7 @@ def run_batch(
         with open_session(
             atlas_sources, [job.recipe], job.site, job.choices, compute, progress, is_brief=is_brief
         ) as session:
-            plan = plan_organs(organs, job.site.dictionary, session.library.organs)
+            plan = plan_of(job, organs, session)
             check_each_lends(libraries, atlas_sources, session.library)
             try:
                 for result in _Batch(job, sources, session, plan, output, progress).run(lone):
@@ -89,6 +89,24 @@ def run_batch(
                 if results:
                     write_summary(output, results)
     return results
+
+
+def plan_of(job: Job, organs: Sequence[Organ], session: Session) -> OrganPlan:
+    """What the job draws with this library. Raises `InputError` if it has none of the organs."""
+    return plan_organs(organs, job.site.dictionary, session.library.organs)
+
+
+def run_case(
+    job: Job,
+    source: Source,
+    session: Session,
+    plan: OrganPlan,
+    output: OutputFolder,
+    progress: Progress,
+) -> CaseResult:
+    """One case on a session that stays open. If it cannot be used, the result has an `error`."""
+    [result] = _Batch(job, [source], session, plan, output, progress).run(None)
+    return result
 
 
 def _dropped_atlases(results: Sequence[CaseResult], library: Library) -> list[str]:
