@@ -8,7 +8,7 @@ from atlasseg.formats.images.files import read_mask
 def validator_errors(program, path):
     done = subprocess.run([program("dciodvfy"), path], capture_output=True, check=False)
     lines = done.stderr.decode("latin-1").splitlines()
-    assert {"RTStructureSet", "CTImage"} & set(lines), lines
+    assert {"RTStructureSet", "CTImage", "DeformableSpatialRegistration"} & set(lines), lines
     return [line for line in lines if "Error" in line]
 
 
