@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 import numpy as np
 
+from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.grid import bounding_window
 from atlasseg.imaging.volumes import AIR_HU, Image, Mask, Volume
 
@@ -20,10 +21,17 @@ class Author(Enum):
 
 
 @dataclass(frozen=True, eq=False)
+class Mark:
+    """A point or an open line, with shape (n, 3)."""
+
+    points_mm: Floats
+
+
+@dataclass(frozen=True, eq=False)
 class Structure:
     """An ROI or a mask file under its own name. With no mask, `absence` says why.
 
-    `is_target` says that its file gives it the type of a GTV or PTV.
+    `colour`, `roi_type` and `fma` are as its file gives them. `marks` are its points and lines.
     """
 
     name: str
@@ -31,7 +39,15 @@ class Structure:
     absence: str = ""
     notices: tuple[str, ...] = ()
     author: Author = Author.OTHER
-    is_target: bool = False
+    colour: str = ""
+    roi_type: str = ""
+    fma: int | None = None
+    marks: tuple[Mark, ...] = ()
+
+    @property
+    def is_target(self) -> bool:
+        """Whether it has the type of a tumour or a PTV. Clinics call nodal levels CTVs too."""
+        return self.roi_type in ("GTV", "ITV", "PTV")
 
 
 def notices_of(structures: Iterable[Structure]) -> list[str]:

@@ -97,7 +97,7 @@ def test_the_plainer_of_two_names_is_used():
 
 
 def test_a_tumour_named_after_its_site_is_not_that_organ():
-    structures = [Structure("Tongue", block(9), is_target=True), Structure("Oropharynx", block(9))]
+    structures = [Structure("Tongue", block(9), roi_type="GTV"), Structure("Oropharynx", block(9))]
     assert [n.organ for n in name_structures(structures, DICTIONARY)] == [None, "Oropharynx"]
 
 

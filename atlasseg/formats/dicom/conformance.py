@@ -10,6 +10,7 @@ from pydicom.valuerep import validate_value
 
 from atlasseg.formats.dicom.ct.scattered import SHARED_UIDS
 from atlasseg.formats.dicom.ct.series import Series
+from atlasseg.formats.dicom.files import text
 from atlasseg.imaging.planes.drawing import Contour
 from atlasseg.runtime.errors import InputError
 
@@ -43,12 +44,12 @@ def check_referable(series: Series) -> None:
 def departures(dataset: Dataset, series: Series, contours: Sequence[list[Contour]]) -> list[str]:
     """The ways in which a structure set on this CT departs from the IHE-RO profile."""
     planes = [contour.plane for drawn in contours for contour in drawn]
-    first, character_set = series.planes[0], series.file.text("SpecificCharacterSet")
+    first, character_set = series.planes[0], text(dataset, "SpecificCharacterSet")
     rules = {
         "the CT's slices are not axial": np.abs(first.steps_mm[:, 2]) @ first.shape > _IHE_Z_MM,
         "the CT is a multi-frame image": first.frame is not None,
         "the CT is a Secondary Capture": series.file.is_capture,
-        f"the CT's character set is {character_set}": character_set not in ("", "ISO_IR 100"),
+        f"its character set is {character_set}": character_set not in ("", "ISO_IR 100"),
         f"a slice has over {_IHE_MAX_CONTOURS} contours": np.bincount(planes, minlength=1).max()
         > _IHE_MAX_CONTOURS,
     }

@@ -22,7 +22,8 @@ from support import MADE, random_grid, same_region, smooth_noise
 
 from atlasseg.anatomy.organs import Organ, standard_dictionary
 from atlasseg.formats.dicom.contours import rtstruct_writer
-from atlasseg.formats.dicom.contours.rtstruct_writer import Drawn, write_rtstruct
+from atlasseg.formats.dicom.contours.rtstruct_writer import Drawn, Marked, write_rtstruct
+from atlasseg.imaging.cases import Mark
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.planes.drawing import draw_slice
 from atlasseg.imaging.volumes import Image, Mask
@@ -281,3 +282,45 @@ def test_nothing_refers_to_a_ct_whose_slices_each_have_their_own_uid(tmp_path, k
         edit(path, **{keyword: f"2.25.10{n}"})
     with pytest.raises(InputError, match=f"differ in {keyword}, so no structure set can refer"):
         written(tmp_path, {"Brain": blobs})
+
+
+@pytest.mark.parametrize(
+    ("character_set", "patient", "name", "declared", "read_as"),
+    [
+        (None, "Doe", "Rückenmark", "ISO_IR 100", "Rückenmark"),
+        ("ISO_IR 100", "Doe", "Опухоль", "ISO_IR 192", "Опухоль"),
+        ("ISO_IR 100", "Müller", "Rückenmark", "ISO_IR 100", "Rückenmark"),
+        ("ISO_IR 100", "Müller", "Mícha č", "ISO_IR 100", "Micha c"),
+    ],
+)
+def test_a_name_outside_ascii_is_kept_unless_the_patients_would_change(
+    tmp_path, character_set, patient, name, declared, read_as
+):
+    tags = {"SpecificCharacterSet": character_set} if character_set else {}
+    write_image(tmp_path, noise_image(), PatientName=patient, **tags)
+    case = read(tmp_path, contours=False)
+    drawn = Drawn(Organ(name, name, "#102030"), Mask(case.ct.grid, blobs(case.ct.grid.shape)))
+    notices = write_rtstruct(tmp_path / "rs.dcm", case.series, [drawn], MADE, "keyhole")
+    dataset = pydicom.dcmread(tmp_path / "rs.dcm")
+    assert dataset.get_item("PatientName").value.strip() == patient.encode("latin-1")
+    assert dataset.SpecificCharacterSet == declared
+    assert dataset.StructureSetROISequence[0].ROIName == read_as
+    assert any("is written as" in each for each in notices) == (read_as != name)
+
+
+def test_points_lines_and_empty_rois_read_back_with_their_colour_type_and_code(tmp_path, program):
+    write_image(tmp_path, noise_image())
+    case = read(tmp_path, contours=False)
+    point, line = case.ct.grid.to_world([[2, 3, 1.4]]), case.ct.grid.to_world([[1] * 3, [2] * 3])
+    rois = [
+        Marked(Organ("Iso", "Iso", "#102030", roi_type="ISOCENTER"), (Mark(point),)),
+        Marked(Organ("Scar", "Scar", "#ff0000", roi_type="MARKER"), (Mark(line),)),
+        Marked(ORGANS["Brainstem"], ()),
+    ]
+    write_rtstruct(tmp_path / "rs.dcm", case.series, rois, MADE, "keyhole")
+    assert validator_errors(program, tmp_path / "rs.dcm") == []
+    iso, scar, empty = read(tmp_path).structures
+    assert (iso.colour, iso.roi_type, iso.fma) == ("#102030", "ISOCENTER", None)
+    np.testing.assert_allclose(iso.marks[0].points_mm, point, atol=1e-4)
+    np.testing.assert_allclose(scar.marks[0].points_mm, line, atol=1e-4)
+    assert (empty.fma, empty.marks, empty.absence) == (79876, (), "it has no contours")

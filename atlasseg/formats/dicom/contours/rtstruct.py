@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,19 +15,18 @@ from atlasseg.formats.dicom.files import items, lenient, read_whole, text
 from atlasseg.formats.dicom.references import References, check_references, references_of
 from atlasseg.formats.dicom.writing import MANUFACTURER
 from atlasseg.imaging.arrays import Floats
-from atlasseg.imaging.cases import Author, Structure
+from atlasseg.imaging.cases import Author, Mark, Structure
 from atlasseg.imaging.planes.filling import fill_roi
 from atlasseg.runtime.errors import reading
 
 _CLOSED_TYPES = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR", "INTERPOLATED_PLANAR")
 _MAX_COORDINATE_MM = 1e5
-# Not CTV, which is also the type that clinics give to nodal levels.
-_TARGET_TYPES = ("GTV", "ITV", "PTV")
+_OPEN_TYPES = ("POINT", "OPEN_PLANAR", "OPEN_NONPLANAR")
 
 
 @dataclass(frozen=True, eq=False)
 class Roi:
-    """The closed contours of an ROI, and the types of all that it has.
+    """The closed contours of an ROI, its points and lines, and the types of all that it has.
 
     `algorithm` and `generation` say how it was made, and `kind` is its interpreted type.
     """
@@ -39,6 +39,9 @@ class Roi:
     generation: str
     kind: str
     has_commas: bool
+    colour: str
+    fma: int | None
+    marks: tuple[Mark, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +72,10 @@ def read_structure_set(path: Path) -> StructureSet:
 def _rois(dataset: Dataset) -> tuple[Roi, ...]:
     # Joined on the number, since some systems leave an empty ROI out of one of the two lists.
     contours: dict[int, list[Dataset]] = defaultdict(list)
+    colours: dict[int, str] = defaultdict(str)
     for item in items(dataset, "ROIContourSequence"):
         contours[int(item.ReferencedROINumber)] += items(item, "ContourSequence")
+        colours[int(item.ReferencedROINumber)] = _colour(item)
     entries = items(dataset, "StructureSetROISequence")
     numbers = [int(entry.ROINumber) for entry in entries]
     if len(set(numbers)) < len(numbers):
@@ -80,24 +85,23 @@ def _rois(dataset: Dataset) -> tuple[Roi, ...]:
         numbers.append(orphan)
     frames = [dataset, *items(dataset, "ReferencedFrameOfReferenceSequence")]
     default_frame = next(filter(None, (text(item, "FrameOfReferenceUID") for item in frames)), "")
-    kinds = {
-        text(item, "ReferencedROINumber").lstrip("0"): text(item, "RTROIInterpretedType").upper()
+    observations = {
+        text(item, "ReferencedROINumber").lstrip("0"): item
         for item in items(dataset, "RTROIObservationsSequence")
     }
     return tuple(
-        _roi(entry, number, default_frame, contours[number], kinds.get(str(number), ""))
-        for number, entry in zip(numbers, entries, strict=True)
+        _roi(entry, n, default_frame, contours[n], colours[n], observations.get(str(n), Dataset()))
+        for n, entry in zip(numbers, entries, strict=True)
     )
 
 
-def _roi(entry: Dataset, number: int, frame: str, contours: list[Dataset], kind: str) -> Roi:
+def _roi(
+    entry: Dataset, number: int, frame: str, contours: list[Dataset], colour: str, observed: Dataset
+) -> Roi:
     name = text(entry, "ROIName") or f"ROI {number}"
     types = [text(item, "ContourGeometricType").upper() or _CLOSED_TYPES[0] for item in contours]
-    closed = [
-        _points_mm(item, name)
-        for item, kind in zip(contours, types, strict=True)
-        if kind in _CLOSED_TYPES
-    ]
+    typed = list(zip(contours, types, strict=True))
+    closed = [_points_mm(item, name) for item, kind in typed if kind in _CLOSED_TYPES]
     return Roi(
         name,
         text(entry, "ReferencedFrameOfReferenceUID") or frame,
@@ -105,9 +109,36 @@ def _roi(entry: Dataset, number: int, frame: str, contours: list[Dataset], kind:
         frozenset(types),
         text(entry, "ROIGenerationAlgorithm").upper(),
         text(entry, "ROIGenerationDescription"),
-        kind,
+        text(observed, "RTROIInterpretedType").upper(),
         any(b"," in _stored_points(item) for item in contours),
+        colour,
+        _fma(observed),
+        tuple(mark for item, kind in typed if kind in _OPEN_TYPES for mark in _marks(item, kind)),
     )
+
+
+def _colour(roi_contour: Dataset) -> str:
+    """Empty unless it is three numbers from 0 to 255, since a bad colour spoils no contour."""
+    with suppress(TypeError, ValueError):
+        red, green, blue = map(int, roi_contour.get("ROIDisplayColor", ()))
+        return f"#{bytes([red, green, blue]).hex()}"
+    return ""
+
+
+def _fma(observed: Dataset) -> int | None:
+    for code in items(observed, "RTROIIdentificationCodeSequence"):
+        if text(code, "CodingSchemeDesignator") == "FMA" and text(code, "CodeValue").isdecimal():
+            return int(text(code, "CodeValue"))
+    return None
+
+
+def _marks(contour: Dataset, kind: str) -> list[Mark]:
+    """None if it is damaged, since the volumes beside it are still of use."""
+    with suppress(ValueError):
+        points_mm = _points_mm(contour, kind)
+        parts = points_mm[:, None] if kind == "POINT" else [points_mm]
+        return [Mark(part) for part in parts if len(part)]
+    return []
 
 
 def _stored_points(contour: Dataset) -> bytes:
@@ -141,29 +172,33 @@ def fill_structures(
     structure_set: StructureSet, series: Series, wanted: Callable[[str], object]
 ) -> list[Structure]:
     """Every ROI; those that are not wanted are listed without the work of filling them."""
-    structures = []
-    for roi in structure_set.rois:
-        if absence := _absence(roi, series):
-            structures.append(Structure(roi.name, None, absence))
-        elif not wanted(roi.name):
-            structures.append(Structure(roi.name, None))
-        else:
-            xor = "CLOSEDPLANAR_XOR" in roi.types
-            filled = fill_roi(roi.name, roi.contours_mm, series.stack, xor=xor)
-            notices = filled.notices
-            if roi.types - {*_CLOSED_TYPES}:
-                notices += ("its points and open lines are left out",)
-            structures.append(
-                replace(
-                    filled,
-                    notices=notices,
-                    author=_author(roi, filled, structure_set),
-                    is_target=roi.kind in _TARGET_TYPES,
-                )
-            )
+    structures = [
+        replace(
+            _filled(roi, structure_set, series, wanted),
+            colour=roi.colour,
+            roi_type=roi.kind,
+            fma=roi.fma,
+            marks=roi.marks if _is_in_frame(roi, series) else (),
+        )
+        for roi in structure_set.rois
+    ]
     if structure_set.approval == "REJECTED":
         return structures
     return as_reviewed(structures, approved=structure_set.approval == "APPROVED")
+
+
+def _filled(
+    roi: Roi, structure_set: StructureSet, series: Series, wanted: Callable[[str], object]
+) -> Structure:
+    if absence := _absence(roi, series):
+        return Structure(roi.name, None, absence)
+    if not wanted(roi.name):
+        return Structure(roi.name, None)
+    filled = fill_roi(roi.name, roi.contours_mm, series.stack, xor="CLOSEDPLANAR_XOR" in roi.types)
+    notices = filled.notices
+    if roi.types - {*_CLOSED_TYPES}:
+        notices += ("its points and open lines are left out",)
+    return replace(filled, notices=notices, author=_author(roi, filled, structure_set))
 
 
 def _author(roi: Roi, filled: Structure, structure_set: StructureSet) -> Author:
@@ -181,7 +216,9 @@ def _absence(roi: Roi, series: Series) -> str:
         return "it has no contours"
     if not roi.contours_mm:
         return "it is points or lines, not a volume"
+    return "" if _is_in_frame(roi, series) else "it is in another frame of reference"
+
+
+def _is_in_frame(roi: Roi, series: Series) -> bool:
     frames = series.uids("FrameOfReferenceUID")
-    if len(frames) == 1 and roi.frame not in ("", *frames):
-        return "it is in another frame of reference"
-    return ""
+    return len(frames) != 1 or roi.frame in ("", *frames)

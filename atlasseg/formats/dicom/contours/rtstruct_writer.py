@@ -12,8 +12,8 @@ from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
 
 from atlasseg.anatomy.organs import Organ
-from atlasseg.anatomy.spelling import without_accents
 from atlasseg.formats.authorship import stamp
+from atlasseg.formats.dicom.character_sets import admit_names, plain_text
 from atlasseg.formats.dicom.conformance import check_referable, departures
 from atlasseg.formats.dicom.contours.rtstruct import (
     check_belongs,
@@ -24,6 +24,8 @@ from atlasseg.formats.dicom.ct.planes import Plane
 from atlasseg.formats.dicom.ct.series import IDENTITY, Series
 from atlasseg.formats.dicom.files import lenient
 from atlasseg.formats.dicom.writing import decimal, item, new_instance, new_uid, save
+from atlasseg.imaging.arrays import Floats
+from atlasseg.imaging.cases import Mark
 from atlasseg.imaging.planes.drawing import Contour, Holes, draw
 from atlasseg.imaging.planes.stack import Stack
 from atlasseg.imaging.resample import resample_mask
@@ -44,6 +46,15 @@ class Drawn:
     automatic: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class Marked:
+    """An ROI to write that has no volume: only points and lines, or nothing at all."""
+
+    organ: Organ
+    marks: tuple[Mark, ...]
+    description: str = ""
+
+
 @dataclass(frozen=True)
 class Provenance:
     """How the contours were made. `algorithm` is the method behind the automatic ones."""
@@ -55,20 +66,24 @@ class Provenance:
 
 
 def write_rtstruct(
-    path: Path, series: Series, structures: Sequence[Drawn], made: Provenance, holes: Holes
+    path: Path, series: Series, structures: Sequence[Drawn | Marked], made: Provenance, holes: Holes
 ) -> list[str]:
     """Returns notices on where the file departs from IHE-RO's profile, or inherits a fault."""
     check_referable(series)
-    contours = [draw(structure.mask, series.stack, holes) for structure in structures]
+    contours = [
+        draw(each.mask, series.stack, holes) if isinstance(each, Drawn) else []
+        for each in structures
+    ]
     with lenient():
         dataset = _header(series, made)
         for number, (structure, drawn) in enumerate(zip(structures, contours, strict=True), 1):
             _add_roi(dataset, number, structure, made, series.stack)
-            dataset.ROIContourSequence.append(_roi_contour(number, structure.organ, drawn, series))
+            dataset.ROIContourSequence.append(_roi_contour(number, structure, drawn, series))
         copy_identity(series.file.path, dataset)
+        respelt = admit_names(dataset)
         save(dataset, path)
     _verify(path, series, structures)
-    return departures(dataset, series, contours)
+    return respelt + departures(dataset, series, contours)
 
 
 def _header(series: Series, made: Provenance) -> Dataset:
@@ -151,7 +166,7 @@ def generation(structure: Drawn, stack: Stack, made: Provenance) -> str:
 
 
 def _add_roi(
-    dataset: Dataset, number: int, structure: Drawn, made: Provenance, stack: Stack
+    dataset: Dataset, number: int, structure: Drawn | Marked, made: Provenance, stack: Stack
 ) -> None:
     organ = structure.organ
     entry = item(
@@ -162,7 +177,9 @@ def _add_roi(
         ROIName=organ.roi_name,
         ROIGenerationAlgorithm=None,
     )
-    if stamped := generation(structure, stack, made):
+    if isinstance(structure, Marked):
+        entry.ROIGenerationAlgorithm = "AUTOMATIC"
+    elif stamped := generation(structure, stack, made):
         entry.ROIGenerationAlgorithm = "AUTOMATIC"
         entry.ROIGenerationDescription = stamped
     if structure.description:
@@ -174,31 +191,53 @@ def _add_roi(
         ROIInterpreter=None,
     )
     if organ.fma:
-        code = item(CodeValue=str(organ.fma), CodingSchemeDesignator="FMA", CodeMeaning=organ.name)
+        meaning = plain_text(organ.name, 64)
+        code = item(CodeValue=str(organ.fma), CodingSchemeDesignator="FMA", CodeMeaning=meaning)
         observation.RTROIIdentificationCodeSequence = [code]
     dataset.StructureSetROISequence.append(entry)
     dataset.RTROIObservationsSequence.append(observation)
 
 
-def _roi_contour(number: int, organ: Organ, contours: Sequence[Contour], series: Series) -> Dataset:
-    roi = item(ReferencedROINumber=number, ROIDisplayColor=list(organ.rgb))
-    if contours:
-        roi.ContourSequence = [_contour(c, series.planes[c.plane]) for c in contours]
+def _roi_contour(
+    number: int, structure: Drawn | Marked, contours: Sequence[Contour], series: Series
+) -> Dataset:
+    roi = item(ReferencedROINumber=number, ROIDisplayColor=list(structure.organ.rgb))
+    items = [_closed(each.points_mm, series.planes[each.plane]) for each in contours]
+    if isinstance(structure, Marked):
+        items += [_open(mark.points_mm, series) for mark in structure.marks]
+    if items:
+        roi.ContourSequence = items
     return roi
 
 
-def _contour(contour: Contour, plane: Plane) -> Dataset:
-    points = [[decimal(value) for value in point] for point in contour.points_mm.tolist()]
-    if np.ptp(contour.points_mm[:, 2]) < 1e-4 and len(plane.z_text) <= 16:
+def _closed(points_mm: Floats, plane: Plane) -> Dataset:
+    points = _decimals(points_mm)
+    if np.ptp(points_mm[:, 2]) < 1e-4 and len(plane.z_text) <= 16:
         # Receivers compare this with the slice's own string.
         points = [[x, y, plane.z_text] for x, y, _ in points]
     points = [point for n, point in enumerate(points) if point != points[n - 1]]
+    return _contour("CLOSED_PLANAR", points, plane)
+
+
+def _open(points_mm: Floats, series: Series) -> Dataset:
+    """It keeps its place between the planes, and refers to the nearest."""
+    height = series.stack.grid.to_index(points_mm.mean(axis=0))[2]
+    plane = series.planes[int(np.abs(series.stack.heights - height).argmin())]
+    kind = "POINT" if len(points_mm) == 1 else "OPEN_NONPLANAR"
+    return _contour(kind, _decimals(points_mm), plane)
+
+
+def _decimals(points_mm: Floats) -> list[list[str]]:
+    return [[decimal(value) for value in point] for point in points_mm.tolist()]
+
+
+def _contour(kind: str, points: list[list[str]], plane: Plane) -> Dataset:
     stored = "\\".join(value for point in points for value in point).encode("ascii")
     if len(stored) % 2:
         stored += b" "
     dataset = item(
         ContourImageSequence=[image_reference(plane, frame=True)],
-        ContourGeometricType="CLOSED_PLANAR",
+        ContourGeometricType=kind,
         NumberOfContourPoints=len(points),
     )
     # Declared as already encoded, so that pydicom writes these very bytes.
@@ -209,19 +248,13 @@ def _contour(contour: Contour, plane: Plane) -> Dataset:
     return dataset
 
 
-def plain_text(words: str, limit: int) -> str:
-    """In ASCII, which reads the same in every character set, and cut to `limit` characters."""
-    plain = without_accents(words).replace("\\", "/")
-    return "".join(c if " " <= c <= "~" else "?" for c in plain)[:limit]
-
-
-def _verify(path: Path, series: Series, structures: Sequence[Drawn]) -> None:
+def _verify(path: Path, series: Series, structures: Sequence[Drawn | Marked]) -> None:
     structure_set = read_structure_set(path)
     check_belongs(structure_set, series)
-    found = {s.name: s.mask for s in fill_structures(structure_set, series, wanted=bool)}
-    for structure in structures:
-        name = structure.organ.roi_name
-        if name not in found or not _same_on_planes(found.pop(name), structure.mask, series):
+    found = fill_structures(structure_set, series, wanted=bool)
+    for structure, read in zip(structures, found, strict=True):
+        if isinstance(structure, Drawn) and not _same_on_planes(read.mask, structure.mask, series):
+            name = structure.organ.roi_name
             raise AtlassegError(f"{name} did not read back from the RTSTRUCT as it was drawn")
 
 

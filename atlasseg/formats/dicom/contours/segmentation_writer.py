@@ -11,6 +11,7 @@ from pydicom import Dataset, uid
 
 from atlasseg import __version__
 from atlasseg.formats.authorship import is_same_region
+from atlasseg.formats.dicom.character_sets import plain_text
 from atlasseg.formats.dicom.conformance import check_referable, inherited_faults
 from atlasseg.formats.dicom.contours.rtstruct_writer import (
     Drawn,
@@ -19,7 +20,6 @@ from atlasseg.formats.dicom.contours.rtstruct_writer import (
     generation,
     image_reference,
     image_references,
-    plain_text,
 )
 from atlasseg.formats.dicom.contours.segment_frames import plane_corners
 from atlasseg.formats.dicom.contours.segmentation import read_segmentation
