@@ -55,6 +55,7 @@ nav:
       - library.md
       - review.md
       - batches.md
+      - node.md
       - validation.md
       - check.md
       - grading.md
@@ -64,6 +65,7 @@ nav:
       - commands.md
       - formats.md
       - dicom.md
+      - conformance.md
       - recipes.md
       - site.md
       - results.md

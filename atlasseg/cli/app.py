@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from atlasseg import __version__
-from atlasseg.cli import ceph, grade, options, printing
+from atlasseg.cli import ceph, grade, node, options, printing
 from atlasseg.cli.commands import command, command_group
 from atlasseg.cli.terminal import (
     SOME_CASE_FAILED,
@@ -183,6 +183,9 @@ def validate(
     say(f"\nScores: {out / 'scores.csv'}\nReport: {out / 'report.html'}")
     if any(result.error for result in results):
         raise typer.Exit(SOME_CASE_FAILED)
+
+
+command(app, "serve --config node.toml")(node.serve)
 
 
 class Form(StrEnum):

@@ -64,7 +64,9 @@ class Session:
 
     def warm(self, plan: OrganPlan, recipe: Recipe) -> None:
         """Prepare and learn now what the first scan would have to wait for."""
-        self._known(plan.lent, recipe, self._selector.template(recipe))
+        if template := self._selector.template(recipe):
+            _ = template.looks
+        self._known(plan.lent, recipe, template)
 
     def start(
         self,

@@ -168,16 +168,21 @@ def read_header(path: Path) -> DicomFile | None:
 def read_whole(path: Path) -> Dataset:
     """Call inside `reading`. pydicom takes a file that ends early without a word, so we test."""
     dataset = pydicom.dcmread(path, force=True)
-    for element in dataset.values():
-        if isinstance(element, RawDataElement) and (
-            len(element.value or b"") < element.length < _UNDEFINED_LENGTH
-        ):
-            raise ValueError("the file is cut short")
+    check_whole(dataset)
     if "TransferSyntaxUID" not in dataset.file_meta:
         implicit, _ = dataset.original_encoding
         syntax = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
         dataset.file_meta.TransferSyntaxUID = syntax
     return dataset
+
+
+def check_whole(dataset: Dataset) -> None:
+    """Raise `ValueError` if a dataset that has just been read ends within an element."""
+    for element in dataset.values():
+        if isinstance(element, RawDataElement) and (
+            len(element.value or b"") < element.length < _UNDEFINED_LENGTH
+        ):
+            raise ValueError("the file is cut short")
 
 
 def decoded(dataset: Dataset) -> Array:

@@ -13,7 +13,8 @@ AUTOMATIC_LABEL = "AUTO atlasseg"
 # How the ID and the name of a converted image's made-up patient begin.
 ARTIFICIAL = "ARTIFICIAL"
 # Derived from a UUID, which needs no registered root (PS3.5, B.2).
-_IMPLEMENTATION_UID = "2.25.173908519471825362804177395226541180637"
+IMPLEMENTATION_UID = "2.25.173908519471825362804177395226541180637"
+IMPLEMENTATION_NAME = f"{MANUFACTURER} {__version__}"[:16]
 
 
 def new_uid() -> str:
@@ -51,6 +52,6 @@ def save(dataset: Dataset, path: Path) -> None:
     """In implicit VR, which every system takes and whose lengths have 32 bits."""
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
-    dataset.file_meta.ImplementationClassUID = uid.UID(_IMPLEMENTATION_UID)
-    dataset.file_meta.ImplementationVersionName = f"{MANUFACTURER} {__version__}"[:16]
+    dataset.file_meta.ImplementationClassUID = uid.UID(IMPLEMENTATION_UID)
+    dataset.file_meta.ImplementationVersionName = IMPLEMENTATION_NAME
     dataset.save_as(path, enforce_file_format=True)

@@ -23,10 +23,10 @@ def read_table(file: Traversable) -> dict[str, Any]:
         return tomllib.loads(read_text(file, _MAX_BYTES, _REMEDY))
 
 
-def validated(table: dict[str, Any], kind: type[_S], source: object) -> _S:
+def validated(table: dict[str, Any], kind: type[_S], source: object, context: object = None) -> _S:
     """The table as settings, or an `InputError` that names `source` and each wrong key."""
     try:
-        return kind.model_validate(table)
+        return kind.model_validate(table, context=context)
     except ValidationError as error:
         raise InputError(f"{source}: {'; '.join(map(_explain, error.errors()))}") from error
 

@@ -15,13 +15,15 @@ _NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Make the folder if need be, and hold it."""
+def locked(
+    folder: Path, busy: str = "another run is writing there. Wait for it to end"
+) -> Iterator[None]:
+    """Make the folder if need be, and hold it. `busy` is what is said if another has it."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = _acquired(folder)
     except filelock.Timeout as error:
-        raise InputError(f"{folder}: another run is writing there. Wait for it to end") from error
+        raise InputError(f"{folder}: {busy}") from error
     except OSError as error:
         raise InputError(f"--out {folder}: cannot be written to ({error.strerror})") from error
     try:

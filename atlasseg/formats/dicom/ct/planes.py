@@ -29,6 +29,7 @@ _DECIMALS = (
     "ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "SliceThickness",
     "RescaleSlope", "RescaleIntercept",
 )  # fmt: skip
+_AXIAL_COSINE = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +56,11 @@ class Plane:
         """The unit vector at right angles to the slice."""
         normal = np.cross(*self.steps_mm)
         return np.asarray(normal / np.linalg.norm(normal))
+
+    @property
+    def is_axial(self) -> bool:
+        """Whether it lies across the patient, with any tilt of the gantry."""
+        return bool(abs(self.normal[2]) > _AXIAL_COSINE)
 
     @property
     def height_mm(self) -> float:

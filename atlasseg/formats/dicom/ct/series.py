@@ -34,7 +34,6 @@ IDENTITY = (
     "PositionReferenceIndicator",
 )  # fmt: skip
 _SAME_PLACE_MM = 0.02
-_AXIAL_COSINE = 0.7
 # Beside a CT, fewer lone images than this are previews and not a scan with scattered UIDs.
 _MIN_RIVAL_SLICES = 10
 # How far a slice's axes and pixel size may differ from the others', as a share of a pixel.
@@ -115,7 +114,7 @@ def _volumes(files: Sequence[DicomFile]) -> list[list[Plane]]:
     if pages:
         notice = f"passed over, as no slice of the CT: {_some_names(pages)}"
         planes = [replace(plane, notices=(*plane.notices, notice)) for plane in planes]
-    axial = [plane for plane in planes if abs(plane.normal[2]) > _AXIAL_COSINE]
+    axial = [plane for plane in planes if plane.is_axial]
     by_series = defaultdict(list)
     for plane in axial if len(axial) > 1 else planes:
         by_series[plane.file.text("SeriesInstanceUID")].append(plane)

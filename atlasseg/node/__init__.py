@@ -1,0 +1,1 @@
+"""The DICOM node: it receives CTs, queues them, contours them and sends the structure sets."""

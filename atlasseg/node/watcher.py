@@ -1,0 +1,113 @@
+"""Copies new DICOM files from the watched folder to the spool. It changes nothing in the folder."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+from threading import Event
+from typing import Literal
+
+from pydantic import BaseModel
+
+from atlasseg.formats.dicom.files import is_document, starts_as_dicom, walk
+from atlasseg.imaging.cases import joint_digest
+from atlasseg.node.board import Board
+from atlasseg.node.config import Config
+from atlasseg.node.spool.arrival import DIGITS, Arrival, RefusedError, Status, check_size
+from atlasseg.node.spool.queue import Spool
+from atlasseg.node.spool.transfer import Transfer
+from atlasseg.runtime.errors import InputError
+from atlasseg.runtime.output.records import read_record
+
+_PART = "The watched folder"
+_LOOK_S = 2.0
+# A large folder is listed less often, so that listing takes a tenth of the time at most.
+_REST_RATIO = 9
+
+
+class _Taken(BaseModel):
+    """The states of the files that have been dealt with, so that a restart reads none again."""
+
+    format_version: Literal[1] = 1
+    states: frozenset[str]
+
+
+class Watcher:
+    """A file is read once its size and times are the same at two looks in a row."""
+
+    def __init__(self, folder: Path, spool: Spool, config: Config, board: Board) -> None:
+        self._folder, self._spool, self._config, self._board = folder, spool, config, board
+        self._record = spool.folders.root / "watched.json"
+        stored = read_record(self._record, _Taken)
+        self._stored = stored.states if stored else frozenset()
+        self._taken, self._seen = set(self._stored), set[str]()
+        self._transfer, self._taken_at = Transfer(spool, ""), time.monotonic()
+
+    def run(self, stop: Event) -> None:
+        """Look again and again, until told to stop."""
+        least_s = rest_s = min(_LOOK_S, self._config.quiet_s / 2)
+        while not stop.wait(rest_s):
+            rest_s = max(least_s, _REST_RATIO * self.look(stop))
+
+    def look(self, stop: Event) -> float:
+        """Take the files that have settled. Returns the seconds that listing them took."""
+        began_at = time.monotonic()
+        try:
+            states = dict(self._states())
+        except InputError as error:
+            self._board.set_fault(_PART, str(error))
+            return 0
+        self._board.set_fault(_PART, "")
+        listing_s = time.monotonic() - began_at
+        self._taken &= states.keys()
+        for state, path in states.items():
+            if state in self._seen and state not in self._taken and not stop.is_set():
+                self._take(path, state)
+        self._seen = set(states)
+        # Some file may never settle, such as another program's database.
+        is_idle = time.monotonic() - self._taken_at > self._config.limits.idle_s
+        if (self._seen == self._taken or is_idle) and not stop.is_set():
+            self._finish()
+        return listing_s
+
+    def _states(self) -> list[tuple[str, Path]]:
+        paths = (path for files in walk(self._folder) for path in files if not is_document(path))
+        return [(state, path) for path in paths if (state := _state(path))]
+
+    def _take(self, path: Path, state: str) -> None:
+        """A file that is locked, or that finds no room, is tried again at the next look."""
+        most_bytes, arrival = self._config.limits.object_bytes, None
+        try:
+            if starts_as_dicom(path) and path.name.upper() != "DICOMDIR":
+                check_size(path.stat().st_size, most_bytes)
+                content = path.read_bytes()
+                if _state(path) != state:
+                    return
+                arrival = Arrival.of(content, most_bytes)
+                self._transfer.store(arrival)
+                self._taken_at = time.monotonic()
+        except OSError:
+            self._board.refuse(f"files in {path.parent}, for now: they cannot be read")
+            return
+        except RefusedError as error:
+            if arrival and error.status is Status.OUT_OF_RESOURCES:
+                self._board.refuse(f"files in {path.parent}, for now: {error}")
+                return
+            self._board.refuse(f"{path}: {error}")
+        self._taken.add(state)
+
+    def _finish(self) -> None:
+        self._transfer.finish()
+        self._transfer = Transfer(self._spool, "")
+        if self._taken != self._stored:
+            with suppress(OSError):
+                self._spool.folders.write(self._record, _Taken(states=frozenset(self._taken)))
+                self._stored = frozenset(self._taken)
+
+
+def _state(path: Path) -> str:
+    """Empty if the file has gone."""
+    try:
+        status = path.stat()
+    except OSError:
+        return ""
+    return joint_digest(str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns)[:DIGITS]
