@@ -6,6 +6,8 @@ from scipy import ndimage
 from atlasseg.anatomy.body import TISSUE_HU, find_body
 from atlasseg.imaging.arrays import Bools, Floats
 from atlasseg.imaging.grid import bounding_window
+from atlasseg.imaging.local_statistics import smoothed
+from atlasseg.imaging.planes.specks import despeckled
 from atlasseg.imaging.volumes import Image, Mask
 
 # Plates and pads are thinner than the first, and a mask or a couch's shell than the second.
@@ -16,6 +18,7 @@ _THIN_PARTS_MM = 80.0
 # What the patient lies on is this near to the back, where the patient has no thin part.
 _BACK_MM = 60.0
 _ALWAYS = 0.95
+_BURR_MM = 1.5
 
 
 def skin_outline(ct: Image) -> Mask:
@@ -35,7 +38,14 @@ def skin_outline(ct: Image) -> Mask:
     body = _grown(body, thin_parts, _CORE_MM, spacing_mm)
     # This gives back the rim that the openings took.
     body = _grown(body, tissue, _SHEET_MM / 2, spacing_mm)
-    return Mask(near.grid, _filled(_filled(_filled(body, 2), 1), 2)).trimmed()
+    solid = _without_burrs(Mask(near.grid, _filled(_filled(body, 2), 1)).trimmed())
+    return despeckled(Mask(solid.grid, _filled(solid.voxels, 2))).trimmed()
+
+
+def _without_burrs(body: Mask) -> Mask:
+    """Smoothed within each slice. The rim has bits of the mask's mesh wherever that touches."""
+    blurred = smoothed(body.softened(), np.array([_BURR_MM, _BURR_MM, 0]))
+    return Mask(body.grid, blurred.voxels[1:-1, 1:-1, 1:-1] >= 0.5)
 
 
 def _couch(tissue: Bools, spacing_mm: Floats) -> Bools:
@@ -58,13 +68,13 @@ def _opened(voxels: Bools, side_mm: float, spacing_mm: Floats) -> Bools:
 def _reaching_forward(voxels: Bools, row: int) -> Bools:
     """Without the pieces of a slice that lie wholly behind this row, as rails and clamps do."""
     pieces, count = ndimage.label(voxels, _cross(2))
-    kept = np.bincount(pieces[:, :row].ravel(), minlength=count + 1) > 0
+    kept = np.bincount(pieces[:, :row][voxels[:, :row]], minlength=count + 1) > 0
     return np.asarray(kept[pieces] & voxels)
 
 
 def _largest(voxels: Bools) -> Bools:
     pieces, _ = ndimage.label(voxels)
-    return np.asarray(pieces == 1 + np.bincount(pieces.ravel(), minlength=2)[1:].argmax())
+    return np.asarray(pieces == 1 + np.bincount(pieces[voxels], minlength=2)[1:].argmax())
 
 
 def _grown(seed: Bools, into: Bools, reach_mm: float, spacing_mm: Floats) -> Bools:

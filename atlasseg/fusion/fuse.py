@@ -20,13 +20,20 @@ from atlasseg.fusion.settings import Staple, Steps, Vote
 from atlasseg.imaging.arrays import Bools, Floats
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.local_statistics import smoothed
-from atlasseg.imaging.volumes import Image
+from atlasseg.imaging.morphology import grown
+from atlasseg.imaging.planes.specks import holes_of
+from atlasseg.imaging.volumes import Image, Mask
 
 # No prior is so sure that the atlases cannot overrule it.
 _PRIOR_FLOOR = 0.01
 # More smoothing than this share of its depth would wipe out a thin organ's ends.
 _MAX_DEPTH_SHARE = 0.6
 _DEPTH_ATLASES = 3
+# The least smoothing that hides the atlases' own voxels: in mm, and as a share of their sides.
+_EVENING_MM, _EVENING_VOXELS = 1.5, 0.5
+# A bone has thin tips, which the CT shows well enough to keep.
+_BONE_SHARE = 2 / 3
+_HOLE_VOTE, _HOLE_WALL_MM = 0.25, 2.0
 _FACES = ndimage.generate_binary_structure(3, 1).astype(np.float32)
 _FACES[1, 1, 1] = 0
 
@@ -36,12 +43,14 @@ class Fusion:
     """`support` runs from 0 to 1, and half or more is organ.
 
     `vote` is the atlases' plain mean, and `weighted` that of those chosen at each voxel.
+    `smoothing_mm` is the σ by which the support has been smoothed.
     """
 
     support: Image
     vote: Image
     weighted: Image
     converged: bool = True
+    smoothing_mm: float = 0.0
 
 
 def fuse(
@@ -75,7 +84,34 @@ def fuse(
         # A softer edge leaves the grey values room to move it.
         shape = tilted(smoothed(shape, settings.prior_blur * scatter_mm), evidence)
     voxels = share.voxels.sum(dtype=float) * _median_over_mean(labels, share.voxels)
-    return Fusion(_with_volume(smoothed(shape, scatter_mm), voxels), vote, share, result.converged)
+    sized = _with_volume(smoothed(shape, scatter_mm), voxels)
+    return Fusion(sized, vote, share, result.converged, scatter_mm)
+
+
+def evened(
+    fusion: Fusion, labels: PropagatedLabels, atlas_voxel_mm: Floats, *, bone: bool = False
+) -> Image:
+    """The support with the same volume, smoothed enough to hide the steps of the atlases' voxels.
+
+    Many atlases average those out, but a few print them on the result.
+    """
+    # The more atlases, the lower the steps, and the further a little smoothing has gone.
+    support, done_mm = fusion.support, fusion.smoothing_mm * np.sqrt(len(labels.shares))
+    wanted_mm = np.maximum(_EVENING_VOXELS * atlas_voxel_mm, _EVENING_MM)
+    wanted_mm = wanted_mm * (_BONE_SHARE if bone else 1)
+    if wanted_mm.max() > done_mm:
+        wanted_mm = np.minimum(wanted_mm, _MAX_DEPTH_SHARE * _depth_mm(labels))
+    if wanted_mm.max() <= done_mm:
+        return support
+    blurred = smoothed(support, np.sqrt(np.maximum(wanted_mm**2 - done_mm**2, 0)))
+    even = _with_volume(blurred, float((support.voxels >= 0.5).sum()))
+    return Image(support.grid, np.where(_round_holes(fusion.vote), support.voxels, even.voxels))
+
+
+def _round_holes(vote: Image) -> Bools:
+    """In and round the holes that the atlases agree on, as for a lens. A blur would close them."""
+    holes = holes_of(Mask(vote.grid, vote.voxels >= 0.5)).voxels & (vote.voxels < _HOLE_VOTE)
+    return grown(holes, np.round(_HOLE_WALL_MM / vote.grid.spacing_mm).astype(int).tolist())
 
 
 def _chosen(labels: PropagatedLabels, voxels: Bools, settings: Staple | Steps) -> RankedLabels:

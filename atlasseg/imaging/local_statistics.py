@@ -36,7 +36,7 @@ def local_mean(image: Image, sigma_mm: Floats) -> Image:
     return Image(image.grid, along_axes(image.voxels, [*map(_gaussian, image.grid.shape, sigmas)]))
 
 
-def smoothed(image: Image, sigma_mm: float) -> Image:
+def smoothed(image: Image, sigma_mm: float | Floats) -> Image:
     """As SciPy's `gaussian_filter` gives it where the edge's value holds beyond it, but sooner."""
     matrices = [
         ndimage.gaussian_filter(np.eye(size, dtype=np.float32), (sigma, 0), mode="nearest")

@@ -72,6 +72,12 @@ def test_a_tip_stays_if_it_alone_reaches_the_next_organ():
     assert np.array_equal(despeckled(cord, [far]).voxels, drawn(BLOCK).voxels)
 
 
+def test_a_pinhole_is_not_filled_over_the_next_organ():
+    tip = np.s_[10:12, 10:12, 7:]
+    cord = drawn(BLOCK, without=[tip])
+    assert np.array_equal(despeckled(cord, [drawn(tip)]).voxels, cord.voxels)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_nothing_is_broken_in_two_and_little_changes(seed):
     random = np.random.default_rng(seed)

@@ -80,7 +80,8 @@ def trial_of(
         return None
     chances = draft.chances([corrector] if corrector else [])
     truth = pupil.masks[organ.name]
-    masks = draft.cut(draft.fusion.support), draft.cut(draft.corrected(chances))
+    support = draft.uncorrected()
+    masks = draft.cut(support), draft.cut(draft.corrected(chances) if chances else support)
     plain, better = (dice(down_to_reference(m, truth) if organ.tube else m, truth) for m in masks)
     scan, signs = (draft.is_sharp, draft.slice_mm), signs_of(draft, chances)
     return Trial(

@@ -16,7 +16,7 @@ from atlasseg.contouring.verdicts.findings import finding
 from atlasseg.contouring.verdicts.wording import Code
 from atlasseg.fusion.correction.corrector import Corrector, chances_of, corrected
 from atlasseg.fusion.correction.view import View
-from atlasseg.fusion.fuse import Fusion, fuse
+from atlasseg.fusion.fuse import Fusion, evened, fuse
 from atlasseg.fusion.labels import PropagatedLabels
 from atlasseg.fusion.propagation import RegisteredAtlas, mean_image, propagate, ranked
 from atlasseg.fusion.settings import Steps
@@ -89,6 +89,11 @@ class Draft:
         if able and (view := self.view()):
             return [self.as_left(each) for each in chances_of(self.organ.kind, view, able)]
         return []
+
+    def uncorrected(self) -> Image:
+        """The support as it is cut where no corrector has a say."""
+        voxels_mm = [atlas.mask.grid.spacing_mm for atlas in self.lenders.values()]
+        return evened(self.fusion, self.labels, np.median(voxels_mm, axis=0), bone=self.organ.bone)
 
     def corrected(self, chances: Sequence[Image]) -> Image:
         """The support under these chances, or the fusion's own if there are none."""

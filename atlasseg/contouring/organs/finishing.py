@@ -18,6 +18,7 @@ from atlasseg.contouring.verdicts.evidence import Evidence, gather
 from atlasseg.contouring.verdicts.findings import finding
 from atlasseg.contouring.verdicts.judge import Contoured, failed, judge, with_findings
 from atlasseg.contouring.verdicts.wording import Code
+from atlasseg.imaging.planes.specks import despeckled
 from atlasseg.imaging.scans import Scans, WorkingScan
 from atlasseg.imaging.volumes import Image, Mask
 
@@ -45,23 +46,24 @@ def fuse_organ(
     own = refined[organ.name]
     if isinstance(draft := draft_organ(organ, scans, atlases, own, recipe), Finding):
         return draft
-    support, chances = draft.fusion.support, draft.chances(advice.correctors)
-    if chances and organ.kind in advice.winners:
-        better = draft.corrected(chances)
-        # A doubtful contour, with its findings, is of more use than none.
-        support = support if draft.cut(better).is_empty else better
+    chances = draft.chances(advice.correctors)
+    better = draft.corrected(chances) if chances and organ.kind in advice.winners else None
+    # A doubtful contour, with its findings, is of more use than none.
+    support = better if better and not draft.cut(better).is_empty else draft.uncorrected()
     if (mask := draft.cut(support)).is_empty:
         return _why_empty(draft)
     near = {each.organ.name: each.mask for each in neighbours if each.mask}
     mask, added = _under_the_rules(draft, mask, near, recipe)
     if (mask := as_exported(mask, draft.target)).is_empty:
         return finding(Code.BETWEEN_SLICES)
+    joined = [near[name] for name in (organ.joins, *organ.between) if name in near]
+    mask = despeckled(mask, joined).trimmed()
     fusion = replace(draft.fusion, support=support)
     evidence = replace(
         gather(mask, draft.labels, fusion, draft.lenders, draft.target, added),
         unrefined=len(own.faults),
         contents=Contents(quartiles_hu(scans[max(scans)].hu, mask), _library_hu(draft, atlases)),
-        is_corrected=support is not draft.fusion.support,
+        is_corrected=support is better,
         estimate=_estimate(draft, chances, advice, recipe) if recipe.review.estimate else None,
     )
     return Fused(mask, evidence, tuple(broken_rules(organ, mask, near)), _notices(organ, own))

@@ -17,6 +17,7 @@ from atlasseg.contouring.verdicts.findings import breaks, finding, of_part, slic
 from atlasseg.contouring.verdicts.shape import edges_met, pieces
 from atlasseg.contouring.verdicts.wording import Code
 from atlasseg.imaging.arrays import Ints
+from atlasseg.imaging.planes.specks import despeckled
 from atlasseg.imaging.resample import union
 from atlasseg.imaging.scans import WorkingScan
 from atlasseg.imaging.volumes import Image, Mask
@@ -222,7 +223,8 @@ def judge_union(organ: Organ, parts: Sequence[Contoured]) -> Contoured:
     """A union is as good as its worst part; with a part missing it would mislead."""
     findings = [of_part(part.organ, each) for part in parts for each in part.result.findings]
     masks = [part.mask for part in parts if part.mask]
-    mask = union(masks) if len(masks) == len(parts) else None
+    # The parts stay whole, and the pinholes between them are filled.
+    mask = union([*masks, despeckled(union(masks))]) if len(masks) == len(parts) else None
     count = min(part.result.atlas_count for part in parts)
     folded = max(part.result.folded_share for part in parts)
     return Contoured(

@@ -15,7 +15,7 @@ from atlasseg.imaging.volumes import Mask
 _SMALL_MM2, _SMALL_SHARE = 10.0, 0.1
 # Small loops that follow each other for longer than this are a thin part, or a canal.
 _SHORT_MM = 6.5
-# The end of a true hole stays, unless it is as small as this.
+# Under this area, not even a thin part or the end of a true hole is worth a loop.
 _PINPOINT_MM2 = 3.0
 _CORNERS = np.ones((3, 3, 3), bool)
 # As outlines are traced: pixels join by their sides, and the gaps between them by corners too.
@@ -27,27 +27,49 @@ def despeckled(mask: Mask, joined_to: Sequence[Mask] = ()) -> Mask:
     """The mask without specks and pinholes in the slices across its third axis, on its own grid.
 
     A speck stays if it holds two parts together, or a part to one of the masks it is `joined_to`.
-    The result is empty only if the mask is.
+    A pinhole stays where one of those lies in it. The result is empty only if the mask is.
     """
     if mask.is_empty:
         return mask
-    # Slice by slice in memory, and with a rim that makes each slice's outside one region.
-    grid, voxels = mask.grid.padded(1), np.pad(np.ascontiguousarray(mask.voxels.T), 1)
+    grid, voxels = mask.grid.padded(1), _in_slices(mask)
     pixel_mm2 = float(grid.spacing_mm[:2].prod())
     islands, sizes = _regions(voxels, _BESIDE)
     small = min(_SMALL_MM2 / pixel_mm2, _SMALL_SHARE * sizes[1:].max())
     specks = _short_runs(_those(islands, sizes < small), grid)
+    specks |= _those(islands, sizes < min(small, _PINPOINT_MM2 / pixel_mm2))
+    others = np.zeros_like(voxels)
+    for other in joined_to:
+        others |= resample_mask(other, grid).voxels.T
     if specks.any():
-        rest = voxels & ~specks
-        others = [resample_mask(other, grid).voxels.T for other in joined_to]
-        voxels = rest | _links(specks, rest, others)
-    voxels = voxels | _pinholes(voxels, grid, pixel_mm2)
-    return Mask(mask.grid, np.ascontiguousarray(voxels[1:-1, 1:-1, 1:-1].T))
+        voxels &= ~specks
+        voxels |= _links(specks, voxels | others)
+    return _as_mask(voxels | (_pinholes(voxels, grid, pixel_mm2) & ~others), mask.grid)
+
+
+def holes_of(mask: Mask) -> Mask:
+    """What the mask encloses within each slice, on its own grid."""
+    gaps, sizes = _holes(_in_slices(mask))
+    return _as_mask(_those(gaps, sizes > 0), mask.grid)
+
+
+def _in_slices(mask: Mask) -> Bools:
+    """Indexed slice first, with a rim that makes each slice's outside one region."""
+    return np.pad(np.ascontiguousarray(mask.voxels.T), 1)
+
+
+def _as_mask(slices: Bools, grid: Grid) -> Mask:
+    return Mask(grid, np.ascontiguousarray(slices[1:-1, 1:-1, 1:-1].T))
+
+
+def _holes(voxels: Bools) -> tuple[Ints, Ints]:
+    """As `_regions` gives the gaps, with a size of zero for all that are no holes."""
+    gaps, sizes = _regions(~voxels, _AROUND)
+    sizes[0] = sizes[gaps[:, 0, 0]] = 0
+    return gaps, sizes
 
 
 def _pinholes(voxels: Bools, grid: Grid, pixel_mm2: float) -> Bools:
-    gaps, sizes = _regions(~voxels, _AROUND)
-    sizes[gaps[:, 0, 0]] = 0
+    gaps, sizes = _holes(voxels)
     areas_mm2 = sizes * pixel_mm2
     small = _short_runs(_those(gaps, (sizes > 0) & (areas_mm2 < _SMALL_MM2)), grid)
     if not small.any():
@@ -59,7 +81,11 @@ def _pinholes(voxels: Bools, grid: Grid, pixel_mm2: float) -> Bools:
 def _regions(voxels: Bools, neighbours: Bools) -> tuple[Ints, Ints]:
     """Each region's number, from 1, and how many voxels have each number."""
     numbers, count = ndimage.label(voxels, neighbours)
-    return numbers, np.bincount(numbers.ravel(), minlength=count + 1)
+    # Stretch by stretch along the rows, which is many times sooner than voxel by voxel.
+    flat = numbers.ravel()
+    starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
+    lengths = np.diff(starts, append=flat.size)
+    return numbers, np.bincount(flat[starts], lengths, count + 1).astype(int)
 
 
 def _those(numbers: Ints, chosen: Bools) -> Bools:
@@ -76,9 +102,9 @@ def _short_runs(small: Bools, grid: Grid) -> Bools:
     return _those(runs, slices <= max(_SHORT_MM / grid.spacing_mm[2], 1))
 
 
-def _links(specks: Bools, rest: Bools, others: Sequence[Bools]) -> Bools:
-    """The runs of specks without which the rest and the other masks would be in more parts."""
-    parts, _ = ndimage.label(np.any([rest, *others], axis=0), _CORNERS)
+def _links(specks: Bools, rest: Bools) -> Bools:
+    """The runs of specks without which the rest would be in more parts."""
+    parts, _ = ndimage.label(rest, _CORNERS)
     runs, count = ndimage.label(specks, _CORNERS)
     is_link = np.zeros(count + 1, bool)
     for number, box in enumerate(ndimage.find_objects(runs), start=1):
