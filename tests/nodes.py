@@ -40,11 +40,13 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def write_config(folder, port=11112, send=(), top="", rest="", atlases="library", quiet="30 s"):
+def write_config(
+    folder, port=11112, send=(), top="", rest="", atlases="library", quiet="30 s", caller=""
+):
     """`send` are ports. `rest` follows the last of their tables, or else [listen]."""
     text = f"atlases = ['{atlases}']\nout = 'results'\nquiet = '{quiet}'\n{top}\n"
     text += f"[listen]\nae_title = 'ATLASSEG'\nport = {port}\n"
-    text += f"callers = [{{ ae_title = 'CT1', host = '{HOST}' }}]\n"
+    text += f"callers = [{{ {caller} ae_title = 'CT1', host = '{HOST}' }}]\n"
     for each in send:
         text += f"[[send]]\nae_title = 'PLANNING'\nhost = '{HOST}'\nport = {each}\n"
     (folder / "node.toml").write_text(text + rest, encoding="utf-8")

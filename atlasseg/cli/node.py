@@ -1,23 +1,11 @@
 """The `serve` command."""
 
 import logging
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
-
-from atlasseg.cli.terminal import say
-
-
-class _Events(logging.Handler):
-    """Shows what the node does. Its warnings go to standard error, like any command's."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno == logging.INFO:
-            say(record.getMessage())
-
-
-_EVENTS = _Events()
 
 
 def serve(
@@ -28,5 +16,11 @@ def serve(
     """Run a DICOM node that contours each CT it is sent, until Ctrl-C."""
     from atlasseg.node.serve import serve
 
-    logging.getLogger("atlasseg.node").addHandler(_EVENTS)
-    serve(config)
+    # Warnings go to standard error, as with any command.
+    log, events = logging.getLogger("atlasseg.node"), logging.StreamHandler(sys.stdout)
+    events.addFilter(lambda record: record.levelno == logging.INFO)
+    log.addHandler(events)
+    try:
+        serve(config)
+    finally:
+        log.removeHandler(events)

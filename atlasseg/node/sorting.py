@@ -56,15 +56,20 @@ class Sorter:
         if reason := _why_no_scan(files, planes):
             self.spool.update(series, stage=Stage.PASSED_OVER, reason=reason)
             return
-        ct, rules = assemble(planes), self.config.rules
-        middle = ct.planes[len(ct.planes) // 2]
-        rule = next((n for n, r in enumerate(rules) if r.applies(middle, series.caller)), None)
-        if rule is not None and (skip := rules[rule].skip):
+        rule = self._rule_for(planes, series.caller)
+        if rule is not None and (skip := self.config.rules[rule].skip):
             self.spool.update(series, stage=Stage.PASSED_OVER, reason=f"rule {rule + 1}: {skip}")
-        elif not ((lack := lack_in(ct)) and self._hold(series, lack, silent_s)):
-            notices = (*([lack.reason] if lack else []), *self._on_its_uid(series))
-            reason = "" if rule is None else f"by rule {rule + 1}"
-            self.spool.update(series, stage=Stage.QUEUED, reason=reason, rule=rule, notices=notices)
+            return
+        lack = lack_in(assemble(planes))
+        if lack and self._hold(series, lack, silent_s):
+            return
+        notices = (*([lack.reason] if lack else []), *self._on_its_uid(series))
+        reason = "" if rule is None else f"by rule {rule + 1}"
+        self.spool.update(series, stage=Stage.QUEUED, reason=reason, rule=rule, notices=notices)
+
+    def _rule_for(self, planes: list[Plane], caller: str) -> int | None:
+        middle = sorted(planes, key=lambda plane: plane.height_mm)[len(planes) // 2]
+        return next((n for n, r in enumerate(self.config.rules) if r.applies(middle, caller)), None)
 
     def _hold(self, series: Series, lack: Lack, silent_s: float) -> bool:
         """False if the series has waited out a mere doubt, and can go on."""

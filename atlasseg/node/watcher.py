@@ -1,5 +1,6 @@
 """Copies new DICOM files from the watched folder to the spool. It changes nothing in the folder."""
 
+import logging
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ from pydantic import BaseModel
 
 from atlasseg.formats.dicom.files import is_document, starts_as_dicom, walk
 from atlasseg.imaging.cases import joint_digest
-from atlasseg.node.board import Board
+from atlasseg.node.board import Board, one_line
 from atlasseg.node.config import Config
 from atlasseg.node.spool.arrival import DIGITS, Arrival, RefusedError, Status, check_size
 from atlasseg.node.spool.queue import Spool
@@ -22,6 +23,11 @@ _PART = "The watched folder"
 _LOOK_S = 2.0
 # A large folder is listed less often, so that listing takes a tenth of the time at most.
 _REST_RATIO = 9
+_log = logging.getLogger(__name__)
+
+
+class _NotYetError(Exception):
+    """The file is tried again at the next look."""
 
 
 class _Taken(BaseModel):
@@ -70,30 +76,37 @@ class Watcher:
         return listing_s
 
     def _states(self) -> list[tuple[str, Path]]:
-        paths = (path for files in walk(self._folder) for path in files if not is_document(path))
+        paths = (path for files in walk(self._folder) for path in files if not _is_stray(path))
         return [(state, path) for path in paths if (state := _state(path))]
 
     def _take(self, path: Path, state: str) -> None:
-        """A file that is locked, or that finds no room, is tried again at the next look."""
-        most_bytes, arrival = self._config.limits.object_bytes, None
         try:
-            if starts_as_dicom(path) and path.name.upper() != "DICOMDIR":
-                check_size(path.stat().st_size, most_bytes)
-                content = path.read_bytes()
-                if _state(path) != state:
-                    return
-                arrival = Arrival.of(content, most_bytes)
-                self._transfer.store(arrival)
-                self._taken_at = time.monotonic()
-        except OSError:
-            self._board.refuse(f"files in {path.parent}, for now: they cannot be read")
+            if starts_as_dicom(path):
+                self._store(path, state)
+            elif path.suffix.lower() == ".dcm":
+                raise _NotYetError("one is not DICOM, or its copy has stalled")
+            else:
+                _log.info("Passed over, as it is not DICOM: %s", one_line(path))
+        except (OSError, _NotYetError) as error:
+            reason = error.strerror if isinstance(error, OSError) else error
+            self._board.refuse(f"files in {path.parent}, for now: {reason}")
             return
         except RefusedError as error:
-            if arrival and error.status is Status.OUT_OF_RESOURCES:
-                self._board.refuse(f"files in {path.parent}, for now: {error}")
-                return
             self._board.refuse(f"{path}: {error}")
         self._taken.add(state)
+
+    def _store(self, path: Path, state: str) -> None:
+        most_bytes = self._config.limits.object_bytes
+        check_size(path.stat().st_size, most_bytes)
+        content = path.read_bytes()
+        if _state(path) == state:
+            arrival = Arrival.of(content, most_bytes)
+            try:
+                self._transfer.store(arrival)
+            except RefusedError as error:
+                is_for_room = error.status is Status.OUT_OF_RESOURCES
+                raise (_NotYetError(error) if is_for_room else error) from None
+            self._taken_at = time.monotonic()
 
     def _finish(self) -> None:
         self._transfer.finish()
@@ -102,6 +115,10 @@ class Watcher:
             with suppress(OSError):
                 self._spool.folders.write(self._record, _Taken(states=frozenset(self._taken)))
                 self._stored = frozenset(self._taken)
+
+
+def _is_stray(path: Path) -> bool:
+    return is_document(path) or path.name.upper() == "DICOMDIR"
 
 
 def _state(path: Path) -> str:

@@ -133,6 +133,24 @@ def test_an_aborted_series_waits_and_one_association_an_image_completes_it(node)
     assert (node.only.stage, node.only.image_count) == ("queued", 10)
 
 
+def test_a_caller_may_be_known_to_end_by_an_abort(tmp_path):
+    with listener(tmp_path, caller="ends_by_abort = true,") as node:
+        association = call(node)
+        assert statuses(association, slices()) == [0] * 10
+        association.abort()
+        wait_until(lambda: not node.only.is_unfinished, 10)
+
+
+def test_probes_of_the_port_keep_no_caller_out(node):
+    for _ in range(40):
+        with socket.create_connection((HOST, node.port)) as probe:
+            probe.shutdown(socket.SHUT_WR)
+            probe.recv(1)
+    association = call(node)
+    assert association.send_c_echo().Status == 0
+    association.release()
+
+
 def test_a_caller_that_falls_idle_is_released_and_its_series_goes_on(tmp_path):
     with listener(tmp_path, rest="[limits]\nidle = '1 s'") as node:
         association = call(node)

@@ -14,11 +14,13 @@ from pydicom import config as dicom_config
 from pydicom import uid
 from support import files_in
 
+from atlasseg.formats.dicom.files import read_headers
 from atlasseg.node.engine.foreman import MAX_ATTEMPTS
 from atlasseg.node.page import Page
 from atlasseg.node.spool import queue, records
 from atlasseg.node.spool.arrival import Arrival, RefusedError
 from atlasseg.node.spool.folders import open_folders
+from atlasseg.node.spool.transfer import Transfer
 from atlasseg.node.watcher import Watcher
 from atlasseg.runtime.errors import AtlassegError, InputError
 
@@ -106,6 +108,22 @@ def test_an_odd_but_whole_series_does_not_wait(node, kind):
     node.receive(WHOLE[kind])
     node.sort()
     assert (node.only.stage, node.only.notices) == ("queued", ())
+
+
+@pytest.mark.parametrize(
+    "name", ["head-neck", "gantry-tilt", "pelvis-uneven-slices", "feet-first", "ibsi-phantom"]
+)
+def test_a_real_series_is_whole_only_with_all_its_slices(node, archive, name):
+    files = [file for file in read_headers(archive(name)) if file.is_ct]
+    files.sort(key=lambda file: file.header.ImagePositionPatient[2])
+    late = files.pop(len(files) // 3)
+    for batch, stage in (files, "waiting"), ([late], "queued"):
+        transfer = Transfer(node.spool, "CT1")
+        for file in batch:
+            transfer.store(Arrival.of(file.path.read_bytes(), 1e9))
+        transfer.finish()
+        node.sort(after_s=121)
+        assert node.only.stage == stage, node.only.reason
 
 
 def test_numbers_that_begin_late_only_delay_a_series(node):
@@ -431,6 +449,18 @@ def test_the_watched_folder_is_read_when_it_has_settled_and_never_changed(tmp_pa
         watcher.look(stop)
         assert node.only.stage == "failed"
     assert files_in(folder) == before
+
+
+def test_a_copy_that_stalls_at_its_start_holds_its_series(tmp_path):
+    (tmp_path / "incoming").mkdir()
+    for n, content in enumerate([*map(as_file, slices()), b""]):
+        (tmp_path / "incoming" / f"{n}.dcm").write_bytes(content)
+    with Parts(tmp_path, top="watch = 'incoming'") as node:
+        watcher = Watcher(node.config.watch, node.spool, node.config, node.board)
+        for _ in range(3):
+            watcher.look(Event())
+        node.sort()
+        assert (node.only.stage, node.only.image_count) == ("waiting", 10)
 
 
 def test_hostile_text_stays_text(node, tmp_path, browser, caplog):

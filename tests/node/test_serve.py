@@ -48,6 +48,7 @@ def test_a_ct_comes_back_as_segment_contours_it(tmp_path, program, library, pati
 
 
 def test_an_unusable_library_ends_the_node(data, tmp_path):
+    """It needs no real data, but takes too long for every run."""
     (tmp_path / "library").mkdir()
     config = write_config(tmp_path, free_port(), top="workers = 1")
     assert "no usable atlas" in run("serve", "--config", config, expect=2).stderr
@@ -67,6 +68,25 @@ def test_a_real_ct_gives_a_valid_structure_set(data, archive, tmp_path, program)
     ours = {each.name: each.mask for each in read(got).structures}
     theirs = next(s.mask for s in read(case).structures if "mandible" in s.name.lower())
     assert dice(ours["Bone_Mandible"], theirs) > 0.7
+
+
+def test_late_slices_replace_the_result_and_another_encoding_does_not(
+    data, library, patient, tmp_path, program
+):
+    """It needs no real data, but takes too long for every run."""
+    port, destination, got = free_port(), free_port(), tmp_path / "planning"
+    config = write_config(tmp_path, port, [destination], "recipe = 'fast'", "", library, "0.5 s")
+    short = shutil.copytree(patient / "ct", tmp_path / "short")
+    for path in sorted(short.iterdir())[-10:]:
+        path.unlink()
+    with storescp(program, destination, got), node(config, port):
+        for folder, syntax in (short, "-xe"), (patient / "ct", "-xe"), (patient / "ct", "-xi"):
+            assert storescu(program, port, folder, syntax).returncode == 0
+            wait_until(lambda: stages(tmp_path) == ["sent"])
+    assert "already done" in (tmp_path / "printed.txt").read_text()
+    [result] = tmp_path.glob("results/*/rtstruct.dcm")
+    first, second = map(dcmread, sorted(got.iterdir(), key=lambda path: path.stat().st_mtime))
+    assert first.SOPInstanceUID != second.SOPInstanceUID == dcmread(result).SOPInstanceUID
 
 
 def test_20_series_arrive_through_two_kills_and_an_outage(data, library, tmp_path, program):

@@ -1,4 +1,4 @@
-"""What the node asks of the contouring process, and the files that decide the answer."""
+"""What passes between the node and the contouring process, and the files that decide a result."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,6 +12,19 @@ from atlasseg.imaging.cases import joint_digest
 from atlasseg.node.rules import Method
 from atlasseg.runtime.errors import InputError
 from atlasseg.workflows.options import Options
+
+READY = "ready"
+GLANCE_S = 0.1
+# The process has this long to close its workers before it is ended by force.
+GRACE_S = 10.0
+
+
+@dataclass(frozen=True)
+class Line:
+    """For the log."""
+
+    level: int
+    text: str
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import socket
 import ssl
+import sys
 
 from pynetdicom import AE, _config
 
@@ -29,6 +30,12 @@ def tune(connection: socket.socket, timeout_s: float) -> None:
     """Each message is waited for, so holding its end back for more would cost 40 ms an image."""
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     connection.settimeout(timeout_s)
+
+
+def acknowledge_at_once(connection: socket.socket) -> None:
+    """Before each read. Many peers hold a message's end back until its start is acknowledged."""
+    if sys.platform == "linux":
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
 
 def tls_context(tls: Tls, *, listens: bool) -> ssl.SSLContext:

@@ -19,14 +19,20 @@ from pydicom import Dataset, uid
 from pynetdicom import AllStoragePresentationContexts, build_context, evt
 from pynetdicom.association import Association
 from pynetdicom.events import Event
-from pynetdicom.pdu_primitives import A_RELEASE
+from pynetdicom.pdu_primitives import A_ABORT, A_RELEASE
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.transport import AddressInformation, AssociationSocket
 
 from atlasseg.formats.dicom.writing import item
 from atlasseg.node.board import Board
 from atlasseg.node.config import Caller, Limits, Listen
-from atlasseg.node.network.connections import MAX_PDU_BYTES, application, tls_context, tune
+from atlasseg.node.network.connections import (
+    MAX_PDU_BYTES,
+    acknowledge_at_once,
+    application,
+    tls_context,
+    tune,
+)
 from atlasseg.node.spool.arrival import Arrival, RefusedError, Status
 from atlasseg.node.spool.queue import Spool
 from atlasseg.node.spool.transfer import Transfer
@@ -133,9 +139,7 @@ class _BoundedSocket(AssociationSocket):
         received, deadline = bytearray(), time.monotonic() + wait_s
         while (left := nr_bytes - len(received)) > 0:
             self._connection.settimeout(max(deadline - time.monotonic(), 1e-3))
-            if sys.platform == "linux":
-                # Many senders hold a message's end back until its start is acknowledged.
-                self._connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+            acknowledge_at_once(self._connection)
             if not (part := self._connection.recv(min(left, MAX_PDU_BYTES))):
                 break
             received += part
@@ -155,7 +159,8 @@ class _Call:
     ) -> None:
         self._server, self._callers, self._stack = server, callers, stack
         self._host = self._who = _plain(address[0])
-        self._transfer, self._ends_by_abort = Transfer(server.spool, ""), False
+        self._transfer = Transfer(server.spool, "")
+        self._good_ends: tuple[type, ...] = (A_RELEASE,)
         self._association = association = Association(server.entity, "acceptor")
         self._socket = _BoundedSocket(association, connection, server.limits)
         association.set_socket(self._socket)
@@ -173,15 +178,14 @@ class _Call:
         association.bind(evt.EVT_REQUESTED, self._admit)
         association.bind(evt.EVT_C_ECHO, self._echo)
         association.bind(evt.EVT_C_STORE, self._store)
-        association.bind(evt.EVT_ACSE_RECV, self._note_release)
+        association.bind(evt.EVT_ACSE_RECV, self._note_end)
+        association.bind(evt.EVT_CONN_CLOSE, self._note_close)
         association.start()
         association.join()
         if self._socket.is_overrun:
             self._server.board.refuse(
                 f"data from {self._who}: it is over limits.object, or no DICOM"
             )
-        elif self._ends_by_abort and association.dimse.message is None:
-            self._transfer.finish()
 
     def _admit(self, event: Event) -> None:
         request: Any = event.assoc.requestor.primitive
@@ -195,7 +199,7 @@ class _Call:
             self._reject(_BUSY, "limits.associations are open already")
         else:
             self._transfer = Transfer(self._server.spool, caller.ae_title)
-            self._ends_by_abort = caller.ends_by_abort
+            self._good_ends += (A_ABORT,) * caller.ends_by_abort
             # Until here nothing is supported, so a fault above lets nobody in.
             offered = request.presentation_context_definition_list
             event.assoc.acceptor.supported_contexts = _supported(offered)
@@ -222,10 +226,15 @@ class _Call:
             return item(Status=int(error.status), ErrorComment=str(error)[:_MAX_COMMENT])
         return item(Status=int(Status.SUCCESS))
 
-    def _note_release(self, event: Any) -> None:
+    def _note_end(self, event: Any) -> None:
         """Before the answer, so that a kill cannot come between it and the record."""
-        if isinstance(event.primitive, A_RELEASE) and event.assoc.dimse.message is None:
+        if isinstance(event.primitive, self._good_ends) and event.assoc.dimse.message is None:
             self._transfer.finish()
+
+    def _note_close(self, event: Any) -> None:
+        """pynetdicom would go on waiting for a request, and a few port probes take every place."""
+        if event.assoc.requestor.primitive is None:
+            event.assoc.dul.to_user_queue.put(None)
 
 
 def _supported(offered: list[PresentationContext]) -> list[PresentationContext]:
@@ -241,6 +250,12 @@ def _supported(offered: list[PresentationContext]) -> list[PresentationContext]:
     ]
 
 
+def _warn_of_distant_callers(listen: Listen) -> None:
+    for caller in listen.callers:
+        if not any(ip_address(each).is_loopback for each in _addresses(caller.host)):
+            _log.warning("%s cannot reach a node on loopback. Set listen.host", caller.host)
+
+
 @contextmanager
 def listening(listen: Listen, limits: Limits, spool: Spool, board: Board) -> Iterator[None]:
     """Serve until the block ends. Raises `InputError` if the port cannot be had."""
@@ -254,6 +269,8 @@ def listening(listen: Listen, limits: Limits, spool: Spool, board: Board) -> Ite
     with server:
         threading.Thread(target=server.serve_forever, args=[0.1], daemon=True).start()
         _log.info("%s listens on %s, port %d", listen.ae_title, listen.host, listen.port)
+        if ip_address(server.socket.getsockname()[0]).is_loopback:
+            _warn_of_distant_callers(listen)
         try:
             yield
         finally:

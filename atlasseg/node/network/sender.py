@@ -18,7 +18,7 @@ from pynetdicom.status import code_to_category
 from atlasseg.formats.dicom.files import DicomFile, read_header, read_headers, read_whole, text
 from atlasseg.node.board import Board
 from atlasseg.node.config import Config, Destination
-from atlasseg.node.network.connections import application, tls_context, tune
+from atlasseg.node.network.connections import acknowledge_at_once, application, tls_context, tune
 from atlasseg.node.spool.queue import Spool
 from atlasseg.node.spool.records import Series, Stage
 from atlasseg.runtime.errors import AtlassegError, explained
@@ -127,7 +127,10 @@ class Sender:
                 [build_context(*kind) for kind in sorted(kinds)],
                 to.ae_title,
                 tls_args=(self._tls, to.host) if self._tls else None,
-                evt_handlers=[(evt.EVT_CONN_OPEN, self._connected)],
+                evt_handlers=[
+                    (evt.EVT_CONN_OPEN, self._connected),
+                    (evt.EVT_DATA_SENT, self._sent),
+                ],
             )
         except OSError as error:
             raise _DownError(f"it cannot be reached ({error.strerror})") from error
@@ -142,6 +145,10 @@ class Sender:
         if event.assoc.dul.socket and (connection := event.assoc.dul.socket.socket):
             tune(connection, self._timeout_s)
             self._connection = connection
+
+    def _sent(self, _: Event) -> None:
+        if self._connection:
+            acknowledge_at_once(self._connection)
 
     def _why_not(self, association: Association) -> AtlassegError:
         if association.is_rejected and (answer := association.acceptor.primitive):
