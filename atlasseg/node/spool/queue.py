@@ -171,7 +171,7 @@ class Spool:
                 elif self._series[series.key].receipts:
                     made = made.model_copy(update={"replaces_sent": True})
                 self._save(series.key, made=made, attempts=0)
-                _log.info("%s: contoured, with the status %s", series.name, made.status)
+                _log.info("%s: contoured. Its worst structure: %s", series.name, made.status)
                 self.release(series)
 
     def release(self, series: Series, reason: str = "") -> None:
