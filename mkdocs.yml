@@ -77,6 +77,7 @@ nav:
       - speed.md
   - Explanation:
       - method.md
+      - outlines.md
       - learning.md
       - glossary.md
       - architecture.md

@@ -21,6 +21,7 @@ class Measures:
 
 def measures_of(loops_mm):
     sides = [np.diff(loop @ [1, 1j], append=loop[0] @ [1, 1j]) for loop in loops_mm]
+    sides = [each[each != 0] for each in sides]
     length_cm = sum(np.abs(each).sum() for each in sides) / 10
     degrees = sum(np.abs(np.angle(each / np.roll(each, 1), deg=True)).sum() for each in sides)
     smallest_mm2 = min(shapely.Polygon(loop).area for loop in loops_mm)
