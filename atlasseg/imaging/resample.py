@@ -100,11 +100,27 @@ def chained(first: Spline, second: Spline) -> Spline:
 
 def resample_mask(mask: Mask, grid: Grid) -> Mask:
     """The region on another grid; exact where the two grids share their voxel centres."""
-    soft = mask.trimmed().softened()
-    window = grid.window_round(soft.grid.corners_mm)
     voxels = np.zeros(grid.shape, dtype=bool, order="F")
-    voxels[window] = resample(soft, grid.cropped(window)).voxels >= 0.5
+    if mask.grid.shares_voxels(grid):
+        _paste(mask, grid, voxels)
+    else:
+        soft = mask.trimmed().softened()
+        window = grid.window_round(soft.grid.corners_mm)
+        voxels[window] = resample(soft, grid.cropped(window)).voxels >= 0.5
     return Mask(grid, voxels)
+
+
+def _paste(mask: Mask, grid: Grid, into: Bools) -> None:
+    """On one lattice. To interpolate a whole body would take 20 times its memory."""
+    steps = np.rint((grid.inverse @ mask.grid.affine)[:3, :3]).astype(int)
+    order = np.abs(steps).argmax(axis=1)
+    flips = tuple(slice(None, None, step) for step in steps[range(3), order])
+    voxels = mask.voxels.transpose(order)[flips]
+    start = np.rint(grid.to_index(mask.grid.corners_mm).min(axis=0)).astype(int)
+    lower, upper = np.maximum(start, 0), np.minimum(start + voxels.shape, grid.shape)
+    if (lower < upper).all():
+        shared = voxels[tuple(map(slice, lower - start, upper - start))]
+        into[tuple(map(slice, lower, upper))] = shared
 
 
 def union(masks: Sequence[Mask]) -> Mask:

@@ -1,0 +1,1 @@
+"""Margins round a region, in millimetres and in the patient's directions."""
