@@ -54,6 +54,7 @@ nav:
   - How-to:
       - library.md
       - review.md
+      - structure-set.md
       - batches.md
       - node.md
       - validation.md

@@ -11,6 +11,7 @@ from closed_forms import box, box_of_voxels, error_of_margin, grid_of, sphere
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.margins.growing import with_margin
 from atlasseg.imaging.margins.margin import Margin
+from atlasseg.imaging.planes.stack import Stack
 from atlasseg.imaging.volumes import Mask
 
 GRIDS = {
@@ -55,7 +56,7 @@ def print_times():
     for name, mask in ("gland", gland), ("body", body):
         for margin_mm in -3, 5, 30:
             start = time.process_time()
-            with_margin(mask, Margin.even(margin_mm), grid)
+            with_margin(mask, Margin.even(margin_mm), Stack.of_grid(grid))
             print(f"{name} with {margin_mm} mm: {time.process_time() - start:.2f} s")
 
 

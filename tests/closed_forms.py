@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 from atlasseg.imaging.grid import Grid, translation
 from atlasseg.imaging.margins.growing import with_margin
 from atlasseg.imaging.margins.margin import Margin
+from atlasseg.imaging.planes.stack import Stack
 from atlasseg.imaging.resample import resample_mask
 from atlasseg.imaging.volumes import Mask
 
@@ -61,5 +62,5 @@ def error_of(mask, distances_mm, grid):
 
 
 def error_of_margin(shape, grid, margin_mm):
-    grown = with_margin(drawn(shape, grid), Margin.even(margin_mm), grid)
+    grown = with_margin(drawn(shape, grid), Margin.even(margin_mm), Stack.of_grid(grid))
     return error_of(grown, shape(centres_mm(grid)) - margin_mm, grid)

@@ -8,7 +8,7 @@ from atlasseg.anatomy.organs import Dictionary, Organ
 from atlasseg.anatomy.sides import contradicts
 from atlasseg.anatomy.spelling import spelling, without_accents, words_of
 from atlasseg.anatomy.wording import is_decorated
-from atlasseg.imaging.cases import Structure
+from atlasseg.imaging.cases import Author, Structure
 from atlasseg.imaging.volumes import Mask
 
 _MACHINE_PREFIX = re.compile(r"^\s*DLC?[_ -]", re.IGNORECASE)
@@ -89,7 +89,17 @@ def name_structures(
 ) -> list[Naming]:
     """One naming for each structure. With `body`, each side is tested against the geometry."""
     namings = [_name(structure, dictionary, body) for structure in structures]
+    pairs = list(zip(namings, structures, strict=True))
+    own = {naming.organ for naming, each in pairs if not each.merge}
+    namings = [_as_merged(naming, each, own) if each.merge else naming for naming, each in pairs]
     return [_against_rivals(naming, namings, dictionary) for naming in namings]
+
+
+def _as_merged(naming: Naming, structure: Structure, own: set[str | None]) -> Naming:
+    """One that we added to a case's set counts only once it is reviewed, and has no rival."""
+    if naming.organ and naming.organ not in own and structure.author is not Author.ATLASSEG:
+        return naming
+    return Naming(naming.name, None, "atlasseg added it to the case's own")
 
 
 def organ_masks(namings: Sequence[Naming], structures: Sequence[Structure]) -> dict[str, Mask]:

@@ -78,6 +78,10 @@ class Organ:
         named = self.joins, self.inside, self.apart_from, *self.between
         return tuple(dict.fromkeys(name for name in named if name))
 
+    def unless_outline(self) -> "Organ":
+        """For a structure set that already has an outline of the patient, and may have only one."""
+        return replace(self, roi_type="ORGAN") if self.roi_type == "EXTERNAL" else self
+
     @property
     def rgb(self) -> tuple[int, ...]:
         """The colour as red, green and blue, from 0 to 255."""

@@ -17,6 +17,7 @@ from atlasseg.imaging.grid import Grid, Window
 from atlasseg.imaging.planes.stack import Stack
 from atlasseg.imaging.resample import resample_mask, with_unions
 from atlasseg.imaging.volumes import Image, Mask
+from atlasseg.runtime.errors import InputError, check_type
 from atlasseg.runtime.paths import AnyPath
 
 
@@ -140,7 +141,10 @@ def case_at(
 def _automatic(structures: Sequence[Structure], namings: Sequence[Naming]) -> set[str | None]:
     """The own names and the organs of those that are atlasseg's, and unreviewed."""
     pairs = zip(structures, namings, strict=True)
-    return {name for s, n in pairs if s.author is Author.ATLASSEG for name in (n.name, n.organ)}
+    ours = [naming for each, naming in pairs if each.author is Author.ATLASSEG]
+    # In a merged set, the organ of that name may be the physician's.
+    organs = {naming.organ for naming in namings}
+    return {n.organ for n in ours} | {n.name for n in ours if n.name not in organs}
 
 
 def on_grid(mask: Mask, grid: Grid) -> Mask:
@@ -182,3 +186,24 @@ class OnGrid(Mapping[str, Mask]):
 
     def __repr__(self) -> str:
         return f"<structures {', '.join(self.listed)}>"
+
+
+def as_structures(masks: Mapping[str, Mask], ct: Grid, whose: str) -> Sequence[Structure]:
+    """A caller's masks. Raises `InputError` unless they are on the CT's grid."""
+    # Only the files say which structure is a target volume, and what else is wrong with one.
+    if isinstance(masks, OnGrid):
+        structures, grids = masks.as_read, [masks.grid]
+    else:
+        structures = [_structure(name, mask, whose) for name, mask in masks.items()]
+        grids = [mask.grid for mask in masks.values()]
+    if not all(grid.lies_on(ct) or ct.lies_on(grid) for grid in grids):
+        raise InputError(f"{whose}: a mask is not on the CT's grid. Resample it")
+    return structures
+
+
+def _structure(name: str, mask: Mask, whose: str) -> Structure:
+    check_type(f"{name!r} of {whose}", mask, Mask)
+    if mask.is_empty:
+        return Structure(name, None, "it is empty")
+    author = Author.ATLASSEG if isinstance(mask, AutomaticMask) else Author.OTHER
+    return Structure(name, Mask(mask.grid, mask.voxels).trimmed(), author=author)

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from atlasseg.api.cases import AutomaticMask, on_grid, without_stack
+from atlasseg.api.cases import AutomaticMask, as_structures, on_grid, without_stack
 from atlasseg.api.checks import check_ct
 from atlasseg.api.library import Library
+from atlasseg.contouring.outcome import with_derived
 from atlasseg.contouring.plan import plan_organs
 from atlasseg.contouring.recipe import Recipe
 from atlasseg.contouring.results import AtlasResult, DiceEstimate, Finding, Status
@@ -92,7 +93,7 @@ class Result:
     """What `contour` gives.
 
     Attributes:
-        organs: Under their standard names.
+        organs: Under their standard names, and then the derived structures under theirs.
         atlases: Whether each atlas was used and, if not, why, under its name in the library.
         notices: What went wrong on the way without casting doubt on a contour.
     """
@@ -111,6 +112,7 @@ def contour(
     organs: str | Iterable[str] | None = None,
     recipe: AnyPath | Recipe = "default",
     *,
+    structures: Mapping[str, Mask] | None = None,
     client: "Client | None" = None,
 ) -> Result:
     """Draw and judge the organs on a CT. The masks are those that `atlasseg segment` gives.
@@ -118,8 +120,11 @@ def contour(
     Args:
         ct: The scan, in Hounsfield units.
         library: The atlases. One that is this very scan is left out.
-        organs: Their names, in any spelling that is known. With none, all that the library has.
+        organs: Their names, in any spelling that is known. With none, all that the library has,
+            and the structures that its site file derives.
         recipe: The name of a built-in recipe, or a recipe file.
+        structures: The case's own, such as `case.structures`, for derived structures to use.
+            They have no effect on the organs.
         client: A Dask client, whose workers then do the work. With none, it is done in this
             process, on one core.
 
@@ -133,13 +138,15 @@ def contour(
     recipe = as_recipe(recipe)
     dictionary = library.site.dictionary
     names = [organs] if isinstance(organs, str) else [] if organs is None else organs
-    asked = [dictionary.require(name) for name in names]
+    asked = [library.site.require(name) for name in names]
+    own = None if structures is None else as_structures(structures, ct.grid, "the structures")
     (ct, stack), fingerprint = without_stack(ct), Fingerprint.of(ct)
     # Sums that are split over threads round differently, which can move a voxel.
     with threadpool_limits(1), _watching(client):
         session = library.session(recipe.details_mm, client)
-        plan = plan_organs(asked, dictionary, session.library.organs)
+        plan = plan_organs(asked, dictionary, session.library.organs, library.site.derived)
         outcome = session.start(ct, stack, fingerprint, plan, recipe).outcome()
+        outcome = with_derived(outcome, own, dictionary, stack or Stack.of_grid(ct.grid))
     if not outcome.organs:
         raise InputError(f"the CT gets no contours: {outcome.error}")
     return Result(

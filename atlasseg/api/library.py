@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from atlasseg.api.cases import AutomaticMask, Case, OnGrid, case_at, full_path, without_stack
+from atlasseg.api.cases import Case, OnGrid, as_structures, case_at, full_path, without_stack
 from atlasseg.api.checks import check_ct
 from atlasseg.contouring.atlases import library as prepared
 from atlasseg.contouring.atlases.atlas import Patient, make_atlas
@@ -15,9 +15,7 @@ from atlasseg.contouring.session import Session
 from atlasseg.formats.dicom.choice import Choices
 from atlasseg.formats.sources import Source, find_cases
 from atlasseg.formats.text.site import read_site
-from atlasseg.imaging.cases import Author, Structure
-from atlasseg.imaging.volumes import Mask
-from atlasseg.runtime.errors import InputError, check_type
+from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.paths import AnyPath
 from atlasseg.runtime.progress import Progress
 from atlasseg.runtime.scheduling import InProcess, Runner, Shelf
@@ -146,22 +144,7 @@ def _site_file_of(cases: Iterable[Case]) -> Path | None:
 def _patient(name: str, case: Case) -> Patient:
     check_ct(case.ct, f"atlas {name}")
     ct, stack = without_stack(case.ct)
-    # Only the files say which structure is a target volume, and what else is wrong with one.
-    if isinstance(case.structures, OnGrid):
-        structures, grids = case.structures.as_read, [case.structures.grid]
-    else:
-        structures = [_structure(label, mask, name) for label, mask in case.structures.items()]
-        grids = [mask.grid for mask in case.structures.values()]
-    if not all(grid.lies_on(ct.grid) or ct.grid.lies_on(grid) for grid in grids):
-        raise InputError(f"atlas {name}: a mask is not on the CT's grid. Resample it")
+    structures = as_structures(case.structures, ct.grid, f"atlas {name}")
     if read := case.read_from:
         return Patient(name, ct, structures, stack, read.patient_id, read.notices)
     return Patient(name, ct, structures, stack)
-
-
-def _structure(name: str, mask: Mask, atlas: str) -> Structure:
-    check_type(f"{name!r} of atlas {atlas}", mask, Mask)
-    if mask.is_empty:
-        return Structure(name, None, "it is empty")
-    author = Author.ATLASSEG if isinstance(mask, AutomaticMask) else Author.OTHER
-    return Structure(name, Mask(mask.grid, mask.voxels).trimmed(), author=author)

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from atlasseg.api.cases import Case, full_path
 from atlasseg.api.contouring import Result, ScanIdentity
 from atlasseg.formats.dicom.contours import rtstruct, rtstruct_writer
+from atlasseg.formats.dicom.contours.merging import holds_own, write_merged
 from atlasseg.formats.dicom.ct.series import Series
 from atlasseg.imaging.cases import Author
 from atlasseg.runtime.errors import InputError
@@ -17,7 +18,7 @@ from atlasseg.runtime.paths import AnyPath
 from atlasseg.workflows.batch.labelling import as_drawn
 
 
-def write_rtstruct(result: Result, case: Case, path: AnyPath) -> list[str]:
+def write_rtstruct(result: Result, case: Case, path: AnyPath, *, merge: bool = False) -> list[str]:
     """Write the organs that have a mask, marked as automatic and unapproved.
 
     A file at `path` is replaced only if it is atlasseg's own for this CT, and unedited.
@@ -26,12 +27,15 @@ def write_rtstruct(result: Result, case: Case, path: AnyPath) -> list[str]:
         result: From `contour`, on this case's CT.
         case: From `read_case`, of a DICOM series.
         path: The file to write.
+        merge: Also write the ROIs of the structure set that the case was read with, unchanged.
 
     Returns:
-        Notices on where the file departs from IHE-RO's profile. Most often there are none.
+        Notices on where the file departs from IHE-RO's profile, and on each name that a merge
+        had to change.
 
     Raises:
-        InputError: The case is not DICOM or not the result's, or another file is in the way.
+        InputError: The case is not DICOM or not the result's, or another file is in the way. Or
+            there is no structure set to merge with.
     """
     read = case.read_from
     if read is None or read.series is None:
@@ -39,14 +43,21 @@ def write_rtstruct(result: Result, case: Case, path: AnyPath) -> list[str]:
     _check_scan(result.scan, ScanIdentity.of(read.ct, read.stack), case.name)
     if not (drawn := as_drawn([each.contoured for each in result.organs.values()])):
         raise InputError("no organ has a contour to write")
-    path = full_path(path)
+    path, own = full_path(path), read.structure_set if merge else None
+    if merge and own is None:
+        raise InputError(
+            f"{case.name} was read with no RT Structure Set, so there is none to merge"
+        )
     made = replace(result.provenance, created=datetime.now())
     with (
-        output_file(path, partial(_is_ours, read.series)) as file,
+        output_file(path, partial(_is_ours, read.series, own)) as file,
         TemporaryDirectory(dir=path.parent) as folder,
     ):
         draft = Path(folder, "rtstruct.dcm")
-        notices = rtstruct_writer.write_rtstruct(draft, read.series, drawn, made, result.holes)
+        if own:
+            notices = list(write_merged(draft, read.series, own, drawn, made, result.holes).notices)
+        else:
+            notices = rtstruct_writer.write_rtstruct(draft, read.series, drawn, made, result.holes)
         file.write(draft.read_bytes())
     return notices
 
@@ -64,11 +75,17 @@ def _check_scan(contoured: ScanIdentity, series: ScanIdentity, name: str) -> Non
         )
 
 
-def _is_ours(series: Series, path: Path) -> bool:
+def _is_ours(series: Series, own: rtstruct.StructureSet | None, path: Path) -> bool:
     try:
         structure_set = rtstruct.read_structure_set(path)
         rtstruct.check_belongs(structure_set, series)
-        found = rtstruct.fill_structures(structure_set, series, bool)
-        return {each.author for each in found} == {Author.ATLASSEG}
+        if own and path.samefile(own.path):
+            return False
+        # Nothing is lost with an earlier merge's copy of the case's own ROIs.
+        first = len(own.rois) if own and holds_own(path, own) else 0
+        added = replace(structure_set, rois=structure_set.rois[first:])
+        return {e.author for e in rtstruct.fill_structures(added, series, bool)} == {
+            Author.ATLASSEG
+        }
     except InputError:
         return False

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -78,13 +79,14 @@ def segment(
     atlases: options.Atlases,
     out: options.Out,
     pipeline: options.Pipeline = "default",
+    merge: options.Merge = False,
     *,
     shared: options.OnLibrary,
 ) -> None:
     """Contour one case or many."""
     from atlasseg.workflows.segment import segment
 
-    chosen = shared.options(pipeline)
+    chosen = replace(shared.options(pipeline), merge=merge)
     with shown_progress() as progress:
         results = segment(cases, atlases, out, chosen, progress)
     _end_batch(results, "contoured", out)

@@ -29,7 +29,10 @@ Organs: TypeAlias = Annotated[
     list[str] | None, Option("--organ", metavar="NAME", help="Only this organ. Repeatable.")
 ]
 SiteFile: TypeAlias = Annotated[
-    Path | None, Option("--site", metavar="FILE", help="The site's names and colours, as TOML.")
+    Path | None, Option("--site", metavar="FILE", help="The site's names and derived structures.")
+]
+Merge: TypeAlias = Annotated[
+    bool, Option("--merge", help="Write the case's own ROIs into the RTSTRUCT too, unchanged.")
 ]
 Series: TypeAlias = Annotated[
     list[str] | None,

@@ -1,27 +1,35 @@
 """What comes back from the method: the organs that were asked for, and how each atlas served."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from atlasseg.anatomy.organs import Dictionary
 from atlasseg.contouring.atlases.atlas import AtlasEntry
 from atlasseg.contouring.atlases.rules import Flaw
+from atlasseg.contouring.derived.definitions import Derived
 from atlasseg.contouring.method import Graph
 from atlasseg.contouring.plan import OrganPlan
 from atlasseg.contouring.results import AtlasResult
 from atlasseg.contouring.screening import Match, refusal
 from atlasseg.contouring.verdicts.judge import Contoured, against_twin, judge_union
 from atlasseg.contouring.verdicts.wording import AtlasCode, Code, omission
+from atlasseg.imaging.cases import Structure
+from atlasseg.imaging.planes.stack import Stack
 
 _UNMATCHED = "it does not match the library's mean image, and may be stored the wrong way round"
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """With an `error`, no organ is fit to export. `atlases` are under their codes."""
+    """With an `error`, no organ is fit to export. `atlases` are under their codes.
+
+    `with_derived` makes the structures that are still `to_derive`.
+    """
 
     organs: tuple[Contoured, ...]
     atlases: dict[str, AtlasResult]
     error: str = ""
+    to_derive: tuple[Derived, ...] = ()
 
 
 def collect(graph: Graph, outlined: Sequence[Contoured] = ()) -> Outcome:
@@ -36,8 +44,27 @@ def collect(graph: Graph, outlined: Sequence[Contoured] = ()) -> Outcome:
         return Outcome((), atlases, "the scan is not a head and neck: it shows none of its organs")
     made = {n: against_twin(c, fused.get(c.organ.twin or "")) for n, c in fused.items()}
     organs = _wanted(graph.plan, made | {each.organ.name: each for each in outlined})
-    drawn = any(organ.mask for organ in organs)
-    return Outcome(organs, atlases, "" if drawn else "no organ could be contoured")
+    return Outcome(organs, atlases, _unless_drawn(organs), graph.plan.derived)
+
+
+def with_derived(
+    outcome: Outcome, own: Sequence[Structure] | None, dictionary: Dictionary, scan: Stack
+) -> Outcome:
+    """The derived structures follow the organs. `own` are the case's ROIs, if they were read."""
+    if not outcome.to_derive:
+        return outcome
+    # Most runs need no margin, and so need not load its kernels.
+    from atlasseg.contouring.derived.deriving import derive, with_one_outline
+    from atlasseg.contouring.derived.parts import Stock, as_parts
+
+    ours = {each.organ.name: each for each in outcome.organs}
+    stock = Stock(ours, None if own is None else as_parts(own), dictionary)
+    organs = tuple(with_one_outline(outcome.organs, derive(outcome.to_derive, stock, scan)))
+    return replace(outcome, organs=organs, error=_unless_drawn(organs), to_derive=())
+
+
+def _unless_drawn(organs: Sequence[Contoured]) -> str:
+    return "" if any(organ.mask for organ in organs) else "no organ could be contoured"
 
 
 def _is_outside(contoured: Contoured) -> bool:

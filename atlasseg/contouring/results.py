@@ -74,6 +74,7 @@ class OrganResult(_Record):
     corrected: bool = False
     estimate: DiceEstimate | None = None
     dice_with_automatic: float | None = None
+    made_from: str = ""
 
     def estimate_columns(self) -> dict[str, float | None]:
         """The estimate as a table has it."""

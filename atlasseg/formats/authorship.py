@@ -15,6 +15,7 @@ from atlasseg.imaging.cases import Author, Structure
 from atlasseg.imaging.volumes import Mask
 
 _STAMP = re.compile(r"atlasseg auto ([0-9a-f]{8}) at (-?\d+),(-?\d+),(-?\d+)")
+_MERGE = re.compile(_STAMP.pattern + r" merge (\d{1,4}),")
 # In the stamp's tenths of a millimetre: more than any rounding, and less than any voxel.
 _SAME_PLACE = 2
 
@@ -34,6 +35,16 @@ def author_by_stamp(description: str, mask: Mask) -> Author | None:
     return Author.ATLASSEG if digest == stamped and in_place else Author.EDITED
 
 
+def merge_mark(number: int) -> str:
+    """What follows the stamp of a contour that was added to a case's own set."""
+    return f"merge {number},"
+
+
+def merge_of(description: str) -> int:
+    """The number in its `merge_mark`, or 0."""
+    return int(found[5]) if (found := _MERGE.search(description)) else 0
+
+
 def is_same_region(first: Mask, second: Mask) -> bool:
     """Whether two masks on one lattice would have the same stamp."""
     return author_by_stamp(stamp(first), second) is Author.ATLASSEG
@@ -47,10 +58,14 @@ def _shape_and_place(mask: Mask) -> tuple[str, list[int]]:
 
 
 def as_reviewed(structures: Sequence[Structure], *, approved: bool = False) -> list[Structure]:
-    """Whoever approved the set, or edited a contour of ours in it, has also passed the others."""
-    if not (approved or any(each.author is Author.EDITED for each in structures)):
-        return list(structures)
+    """Whoever approved the set, or edited a contour of ours in it, has also passed the others.
+
+    An edit says nothing of the contours that were added in another merge.
+    """
+    passed = {each.merge for each in structures if approved or each.author is Author.EDITED}
     return [
-        replace(each, author=Author.EDITED) if each.author is Author.ATLASSEG else each
+        replace(each, author=Author.EDITED)
+        if each.author is Author.ATLASSEG and each.merge in passed
+        else each
         for each in structures
     ]

@@ -8,6 +8,7 @@ from pathlib import Path
 from atlasseg.formats.authorship import stamp
 from atlasseg.formats.dicom.choice import Choices, choose_series
 from atlasseg.formats.dicom.contours.rtstruct import (
+    StructureSet,
     check_belongs,
     fill_structures,
     read_structure_set,
@@ -35,7 +36,10 @@ from atlasseg.runtime.text import as_text
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """A CT with its contours. `unpacked` keeps the series' files, if they came in an archive."""
+    """A CT with its contours. `unpacked` keeps the series' files, if they came in an archive.
+
+    `structure_set` is the RTSTRUCT that the structures were read from, if they were.
+    """
 
     source: Source
     ct: Image
@@ -43,6 +47,7 @@ class Case:
     structures: tuple[Structure, ...] = ()
     notices: tuple[str, ...] = ()
     unpacked: Unpacked | None = None
+    structure_set: StructureSet | None = None
 
     @property
     def patient_id(self) -> str:
@@ -53,6 +58,11 @@ class Case:
     def stack(self) -> Stack | None:
         """The true planes of a DICOM series."""
         return self.series.stack if self.series else None
+
+    @property
+    def planes(self) -> Stack:
+        """The true planes of a DICOM series, or else the image's slices."""
+        return self.stack or Stack.of_grid(self.ct.grid)
 
     def check_contourable(self) -> None:
         """Raises `InputError` unless the CT is in HU, long enough and without wide gaps."""
@@ -65,6 +75,7 @@ class Contours:
 
     structures: tuple[Structure, ...]
     notices: tuple[str, ...] = ()
+    structure_set: StructureSet | None = None
 
 
 def read_case(
@@ -88,7 +99,9 @@ def read_case(
         if as_atlas and wanted:
             parts, found = _unless_only_ours(parts, found, choices, wanted, site or Site(), ct.grid)
     notices = (*(parts.series.notices() if parts.series else ()), *parts.notices, *found.notices)
-    return Case(source, ct, parts.series, found.structures, notices, listing.unpacked)
+    return Case(
+        source, ct, parts.series, found.structures, notices, listing.unpacked, found.structure_set
+    )
 
 
 def _unless_only_ours(
@@ -137,7 +150,8 @@ def read_contours(parts: Parts, wanted: Wanted, site: Site, ct: Grid | None) -> 
     if parts.structure_set and parts.series:
         structure_set = read_structure_set(parts.structure_set.path)
         notices = check_belongs(structure_set, parts.series)
-        return Contours(tuple(fill_structures(structure_set, parts.series, wanted)), tuple(notices))
+        structures = fill_structures(structure_set, parts.series, wanted)
+        return Contours(tuple(structures), tuple(notices), structure_set)
     if parts.structure_set:
         notice = f"passed over, as it needs its DICOM CT: {parts.structure_set.path.name}"
         return Contours((), (as_text(notice),))

@@ -32,6 +32,7 @@ class Structure:
     """An ROI or a mask file under its own name. With no mask, `absence` says why.
 
     `colour`, `roi_type` and `fma` are as its file gives them. `marks` are its points and lines.
+    If we added it to a case's own set, `merge` says in which merge, counting from 1.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Structure:
     roi_type: str = ""
     fma: int | None = None
     marks: tuple[Mark, ...] = ()
+    merge: int = 0
 
     @property
     def is_target(self) -> bool:

@@ -155,6 +155,16 @@ class Grid:
         """With voxels that are whole numbers of ours, as near to `voxel_mm` as that allows."""
         return self.coarsened(np.round(np.asarray(voxel_mm) / self.spacing_mm) * self.spacing_mm)
 
+    def reoriented(self) -> "Grid":
+        """The same voxels, with axes that run left, posterior and superior."""
+        order = self.lps_order()
+        shape, affine = [self.shape[axis] for axis in order], self.affine[:, [*order, 3]]
+        for axis in range(3):
+            if affine[axis, axis] < 0:
+                affine[:, 3] += affine[:, axis] * (shape[axis] - 1)
+                affine[:, axis] *= -1
+        return Grid(tuple(shape), affine)
+
     def mirrored(self) -> "Grid":
         """With left and right exchanged, and the first axis reversed so that it runs as before."""
         reversed_first = translation([self.shape[0] - 1, 0, 0]) @ _scaling([-1, 1, 1])

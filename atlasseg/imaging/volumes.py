@@ -38,13 +38,8 @@ class Volume:
     def reoriented(self) -> Self:
         """The same voxels, reordered so that the axes run left, posterior and superior."""
         order = self.grid.lps_order()
-        voxels, affine = self.voxels.transpose(order), self.grid.affine[:, [*order, 3]]
-        for axis in range(3):
-            if affine[axis, axis] < 0:
-                voxels = np.flip(voxels, axis)
-                affine[:, 3] += affine[:, axis] * (voxels.shape[axis] - 1)
-                affine[:, axis] *= -1
-        return type(self)(Grid(voxels.shape, affine), voxels)
+        flips = tuple(n for n, axis in enumerate(order) if self.grid.affine[n, axis] < 0)
+        return type(self)(self.grid.reoriented(), np.flip(self.voxels.transpose(order), flips))
 
     def mirrored(self) -> Self:
         """A view with the patient's left and right exchanged."""

@@ -1,6 +1,7 @@
 """Paths as users have them, with links that lead anywhere."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeAlias
@@ -26,6 +27,11 @@ def real_path(path: Path) -> Path:
 def leads_back(path: Path) -> bool:
     """Whether this is a link to a folder that it lies in."""
     return path.is_symlink() and real_path(path.parent).is_relative_to(real_path(path))
+
+
+def is_device_name(name: str) -> bool:
+    """Whether Windows keeps this name for a device, whatever suffix follows it."""
+    return bool(re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", name, re.IGNORECASE))
 
 
 def check_is_file(path: Path) -> None:

@@ -45,7 +45,7 @@ def audit(
     """Write findings.csv, atlases.csv and report.html."""
     library_path, out = Path(library_path), Path(out)
     options, sources = options or Options(), find_cases([library_path], progress)
-    asked = {organ.name for organ in options.asked_organs()}
+    asked = {options.site.dictionary.require(name).name for name in options.organs}
     check_choices(options.choices, sources)
     # As `segment` has them, so that either finds the atlases that the other has prepared.
     details_mm = sorted(read_recipe().details_mm)

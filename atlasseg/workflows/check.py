@@ -18,7 +18,7 @@ from atlasseg.contouring.verdicts.wording import Code
 from atlasseg.formats.cases import Case
 from atlasseg.formats.mask_files import Wanted
 from atlasseg.formats.sources import Source
-from atlasseg.imaging.cases import notices_of, volume_digest
+from atlasseg.imaging.cases import Author, Structure, notices_of, volume_digest
 from atlasseg.imaging.resample import with_unions
 from atlasseg.imaging.scans import WorkingScan
 from atlasseg.metrics.differences import Differences
@@ -60,9 +60,13 @@ class _Check(Job):
     command: ClassVar[Command] = "check"
     limits: dict[str, Differences]
 
+    @property
+    def derived(self) -> tuple[()]:
+        return ()
+
     def read(self, source: Source, wanted: Wanted | None = None) -> Case:
         case = super().read(source, self._organ_named)
-        if not any(structure.mask for structure in case.structures):
+        if not any(map(_is_own, case.structures)):
             raise InputError(f"{source.path}: has no contour of a known organ to check")
         return case
 
@@ -103,9 +107,12 @@ class _Check(Job):
 
     def _rivals(self, organ: Organ, case: Case, namings: Sequence[Naming]) -> list[Naming]:
         pairs = zip(namings, case.structures, strict=True)
-        return [
-            n for n, structure in pairs if structure.mask and self._organ_named(n.name) == organ
-        ]
+        return [n for n, each in pairs if _is_own(each) and self._organ_named(n.name) == organ]
+
+
+def _is_own(structure: Structure) -> bool:
+    """Whether it has a mask, and is not one that we merged into the case's set unreviewed."""
+    return bool(structure.mask) and not (structure.merge and structure.author is Author.ATLASSEG)
 
 
 def _notices(

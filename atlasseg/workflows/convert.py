@@ -30,7 +30,7 @@ from atlasseg.imaging.cases import Author, notices_of
 from atlasseg.imaging.volumes import Mask
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output.folder import output_folder
-from atlasseg.runtime.paths import AnyPath
+from atlasseg.runtime.paths import AnyPath, is_device_name
 from atlasseg.runtime.progress import SILENT, Progress
 
 Form: TypeAlias = Literal["nifti", "dicom", "seg", "slicer"]
@@ -38,7 +38,6 @@ Form: TypeAlias = Literal["nifti", "dicom", "seg", "slicer"]
 TABLE = "structures.csv"
 _OTHER_COLOURS = ("#ff4136", "#2ecc40", "#3d8bff", "#ffdc00", "#ff6fb5", "#39cccc", "#ff9f1c")
 _MAX_NAME = 56
-_WINDOWS_DEVICES = re.compile(r"con|prn|aux|nul|(com|lpt)\d", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -117,7 +116,7 @@ def safe_name(name: str, dictionary: Dictionary, taken: set[str]) -> str:
         for candidate in candidates
         if candidate.casefold() not in taken
         and not (dictionary.find(candidate) or organ_named(candidate, dictionary))
-        and not _WINDOWS_DEVICES.fullmatch(candidate)
+        and not is_device_name(candidate)
     )
 
 

@@ -1,6 +1,7 @@
 """The whole job on synthetic patients, offline."""
 
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 
 from atlasseg.anatomy.organs import standard_dictionary
@@ -18,6 +19,7 @@ from atlasseg.workflows.segment import segment
 
 _ATLAS_SEEDS = range(1, 8)
 _TARGET_SEED = 100
+EXAMPLE_SITE = files("atlasseg.anatomy") / "head_and_neck_site.toml"
 _STAGE = "Making synthetic patients"
 
 
@@ -31,9 +33,14 @@ class Demo:
 
 
 def run_demo(out: Path, compute: Compute | None = None, progress: Progress = SILENT) -> Demo:
-    """Make `library/` and `patient/` under `out`, and contour the patient into `results/`."""
+    """Make `library/` and `patient/` under `out`, and contour the patient into `results/`.
+
+    `example-site.toml` is for the user to copy.
+    """
     progress.start(_STAGE, len(_ATLAS_SEEDS) + 1)
     with output_folder(out) as output:
+        with output.files() as staging:
+            (staging / "example-site.toml").write_bytes(EXAMPLE_SITE.read_bytes())
         with output.folder("library") as library:
             for seed in _ATLAS_SEEDS:
                 phantom = make_phantom(seed)

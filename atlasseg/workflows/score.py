@@ -1,12 +1,13 @@
 """Scores one set of contours against another, each in any format and on any grid."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from atlasseg.anatomy.naming import Naming, name_structures, organ_masks, organ_named
 from atlasseg.anatomy.organs import Dictionary
+from atlasseg.anatomy.suffixes import automatic_side, plain_name
 from atlasseg.formats.cases import Contours
 from atlasseg.formats.contours import Side, contours_of, open_side
 from atlasseg.formats.dicom.choice import Choices
@@ -57,7 +58,8 @@ def compare(
             f"{auto} and {reference} are not contours of one scan: {'; '.join(differences)}"
         )
     on_grids = _on_the_grids(first, second, auto, reference)
-    ours = contours_of(first, second, choices, wanted, site)
+    ours = contours_of(first, second, choices, lambda n: wanted(plain_name(n, dictionary)), site)
+    ours = replace(ours, structures=tuple(automatic_side(ours.structures, dictionary)))
     theirs = contours_of(second, first, choices, wanted, site)
     (drawn, auto_namings), (true, true_namings) = (_organs(c, dictionary) for c in (ours, theirs))
     if missing := asked - true.keys():

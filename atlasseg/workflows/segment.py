@@ -6,6 +6,7 @@ from atlasseg.contouring.results import CaseResult
 from atlasseg.runtime.paths import AnyPath, AnyPaths, as_paths
 from atlasseg.runtime.progress import SILENT, Progress
 from atlasseg.workflows.batch.jobs import Job
+from atlasseg.workflows.batch.merging import MergingJob
 from atlasseg.workflows.batch.run import OnResult, run_batch
 from atlasseg.workflows.options import Options
 
@@ -24,6 +25,6 @@ def segment(
     an `error`. A lone one raises `InputError`, as does an unusable library or option.
     """
     options = options or Options()
-    job = Job(options.recipe, options.site, options.choices)
+    job = (MergingJob if options.merge else Job)(options.recipe, options.site, options.choices)
     paths = as_paths(cases), as_paths(atlases), Path(out)
     return run_batch(job, *paths, options.asked_organs(), options.compute, progress, on_result)

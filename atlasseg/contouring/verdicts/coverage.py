@@ -28,10 +28,11 @@ def beyond_the_data(mask: Mask, scan: WorkingScan) -> Iterator[Finding]:
         shown = np.unique(np.quantile(cut, np.linspace(0, 1, _SLICES_SHOWN), method="nearest"))
         yield finding(Code.CUT_BY_FIELD_OF_VIEW, mask, shown)
     if scan.stack:
-        yield from _gaps(mask, scan.stack)
+        yield from across_gaps(mask, scan.stack)
 
 
-def _gaps(mask: Mask, stack: Stack) -> Iterator[Finding]:
+def across_gaps(mask: Mask, stack: Stack) -> Iterator[Finding]:
+    """Findings on a reoriented, trimmed mask where slices are missing from its scan."""
     heights = stack.grid.to_index(mask.grid.corners_mm)[:, 2]
     middle = stack.grid.to_index(mask.grid.corners_mm.mean(axis=0))
     for below, above in stack.missing():

@@ -42,6 +42,14 @@ class Code(StrEnum):
     STRAY_PIECE = auto()
     OUTSIDE_HOST = auto()
     STOPS_SHORT = auto()
+    # Only on a derived structure.
+    ROI_NOT_READ = auto()
+    NO_ROI = auto()
+    SEVERAL_ROIS = auto()
+    ROI_REMARK = auto()
+    NOTHING_LEFT = auto()
+    MARGIN_CUT = auto()
+    MARGIN_TOO_FINE = auto()
     # Only in `check`, on a case's own contour.
     UNUSABLE_STRUCTURE = auto()
     ANOTHER_ORGAN = auto()
@@ -95,6 +103,13 @@ _FINDINGS = {
     Code.STRAY_PIECE: "a piece of {volume_cc:.1f} cm³ lies {gap_mm:.0f} mm from the rest",
     Code.OUTSIDE_HOST: "{share:.0%} of it lies outside {organ}",
     Code.STOPS_SHORT: "it stops {gap_mm:.0f} mm short of {organ}",
+    Code.ROI_NOT_READ: "it is no organ, and a case's own ROIs are read only with --merge{hint}",
+    Code.NO_ROI: "the case has no ROI of this name{hint}",
+    Code.SEVERAL_ROIS: "the case's {names} could each be meant",
+    Code.ROI_REMARK: "{remark}",
+    Code.NOTHING_LEFT: "nothing is left of it",
+    Code.MARGIN_CUT: "its margin is cut by the scan's {edge} edge",
+    Code.MARGIN_TOO_FINE: "its margin is too small for the scan's voxels, and changes nothing",
     Code.UNUSABLE_STRUCTURE: "{name!r}: {cause}",
     Code.ANOTHER_ORGAN: "it lies where {organ} is, so its name may be wrong",
     Code.NOTHING_TO_COMPARE: "we have no contour to compare it with: {cause}",

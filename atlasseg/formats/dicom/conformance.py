@@ -8,6 +8,7 @@ from pydicom.charset import python_encoding
 from pydicom.datadict import dictionary_VR
 from pydicom.valuerep import validate_value
 
+from atlasseg.anatomy.suffixes import MAX_NAME
 from atlasseg.formats.dicom.ct.scattered import SHARED_UIDS
 from atlasseg.formats.dicom.ct.series import Series
 from atlasseg.formats.dicom.files import text
@@ -16,7 +17,6 @@ from atlasseg.runtime.errors import InputError
 
 _IHE_MAX_CONTOURS = 100
 _IHE_Z_MM = 0.01
-_TG263_MAX_NAME = 16
 
 
 def why_unreferable(series: Series) -> str:
@@ -56,7 +56,7 @@ def departures(dataset: Dataset, series: Series, contours: Sequence[list[Contour
     notices = [f"the RTSTRUCT is outside IHE-RO's profile: {why}" for why in rules if rules[why]]
     notices += inherited_faults(series, "RTSTRUCT")
     names = [roi.ROIName for roi in dataset.StructureSetROISequence]
-    if long := [name for name in names if len(name) > _TG263_MAX_NAME]:
+    if long := [name for name in names if len(name) > MAX_NAME]:
         notices.append(f"some systems cut ROI names to 16 characters: {', '.join(long)}")
     return notices
 

@@ -48,10 +48,10 @@ def new_instance(sop_class: str, created: datetime) -> Dataset:
     )
 
 
-def save(dataset: Dataset, path: Path) -> None:
-    """In implicit VR, which every system takes and whose lengths have 32 bits."""
+def save(dataset: Dataset, path: Path, syntax: uid.UID = uid.ImplicitVRLittleEndian) -> None:
+    """By default in implicit VR, which every system takes and whose lengths have 32 bits."""
     dataset.file_meta = FileMetaDataset()
-    dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
+    dataset.file_meta.TransferSyntaxUID = syntax
     dataset.file_meta.ImplementationClassUID = uid.UID(IMPLEMENTATION_UID)
     dataset.file_meta.ImplementationVersionName = IMPLEMENTATION_NAME
     dataset.save_as(path, enforce_file_format=True)

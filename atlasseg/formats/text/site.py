@@ -1,4 +1,4 @@
-"""A site's own names, colours, organs and labels, and how its planning system wants holes."""
+"""A site's own names, colours, organs, labels and derived structures, and its form of holes."""
 
 import re
 from collections.abc import Mapping
@@ -17,27 +17,15 @@ from atlasseg.anatomy.organs import (
     standard_dictionary,
 )
 from atlasseg.anatomy.spelling import Spelling, spelling
+from atlasseg.contouring.derived.definitions import Derived
+from atlasseg.formats.text.derived import DerivedTables, definitions
 from atlasseg.formats.text.toml import read_table, validated
+from atlasseg.formats.text.values import Colour, RoiName
 from atlasseg.imaging.planes.drawing import Holes
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.settings import Settings
 
 _NEW_ORGAN_COLOUR = "#ffffff"
-
-
-def _colour(value: object) -> str:
-    if isinstance(value, list) and len(value) == 3 and all(part in range(256) for part in value):
-        return "#" + bytes(map(int, value)).hex()
-    if isinstance(value, str) and re.fullmatch(r"#?[0-9a-fA-F]{6}", value.strip()):
-        return "#" + value.strip().removeprefix("#").lower()
-    raise ValueError(f'must be a colour such as "#ff8800" or [255, 136, 0], got {value!r}')
-
-
-def _roi_name(name: str) -> str:
-    # The RTSTRUCT keeps the CT's character set, whichever that is, and ASCII is in all of them.
-    if not re.fullmatch(r"[ -\[\]-~]{1,64}", name.strip()):
-        raise ValueError(f"must be 1 to 64 ASCII characters with no backslash, got {name!r}")
-    return name.strip()
 
 
 def _organ_name(name: str) -> str:
@@ -68,8 +56,8 @@ def _label(key: str, value: object) -> tuple[int, str]:
 
 
 class _OrganTable(Settings):
-    name: Annotated[str, AfterValidator(_roi_name)] | None = None
-    colour: Annotated[str, BeforeValidator(_colour)] | None = None
+    name: RoiName | None = None
+    colour: Colour | None = None
     type: Literal["ORGAN", "AVOIDANCE", "CONTROL", "CAVITY", "EXTERNAL"] | None = None
     fma: Annotated[int, Field(gt=0)] | None = None
     tube: bool | None = None
@@ -83,15 +71,31 @@ class _SiteFile(Settings):
     ignore: tuple[str, ...] = ()
     labels: Annotated[dict[int, str], BeforeValidator(_labels)] = Field(default={})
     organs: dict[Annotated[str, AfterValidator(_organ_name)], _OrganTable] = Field(default={})
+    derived: DerivedTables = Field(default={})
 
 
 @dataclass(frozen=True)
 class Site:
-    """`labels` names the numbers of a label map that does not name them itself. It lacks 0."""
+    """`labels` names the numbers of a label map that does not name them itself. It lacks 0.
+
+    Each of `derived` comes after those that it uses.
+    """
 
     dictionary: Dictionary = field(default_factory=standard_dictionary)
     holes: Holes = "keyhole"
     labels: Mapping[int, str] = field(default_factory=dict)
+    # The repr is in the key of a prepared atlas, on which these have no bearing.
+    derived: tuple[Derived, ...] = field(default=(), repr=False)
+
+    def require(self, name: str) -> Organ:
+        """The organ or the derived structure that a user asked for."""
+        for each in self.derived:
+            if name.strip().casefold() in (
+                each.organ.name.casefold(),
+                each.organ.roi_name.casefold(),
+            ):
+                return each.organ
+        return self.dictionary.require(name)
 
     def new_organs(self) -> list[str]:
         """Worth showing, since a misspelt table makes a new organ."""
@@ -106,7 +110,7 @@ def read_site(path: Path | None) -> Site:
     file = validated(read_table(path), _SiteFile, path)
     try:
         dictionary = Dictionary(_with_unions(_organs(file)), file.ignore, further_organs())
-        return Site(dictionary, file.holes, file.labels)
+        return Site(dictionary, file.holes, file.labels, definitions(file.derived, dictionary))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 

@@ -14,13 +14,14 @@ from atlasseg.imaging.resample import resample_mask
 from atlasseg.imaging.volumes import Mask
 
 
-def with_margin(mask: Mask, margin: Margin, scan: Grid | Stack) -> Mask:
+def with_margin(mask: Mask, margin: Margin, scan: Stack) -> Mask:
     """The mask grown where the margin is positive, and then shrunk where it is negative.
 
     Where the scan's edge cuts the result, that goes on for one voxel beyond it. The edge is no
     surface of the mask, which does not shrink away from it.
     """
-    planes = _Planes.of(scan)
+    heights = scan.slices.astype(float) if scan.is_regular else scan.heights
+    planes = _Planes(scan.grid, heights)
     reach_mm = np.reshape(margin, (3, 2))
     if (reach_mm > 0).any():
         mask = _grown(mask, np.maximum(reach_mm, 0.0), planes.padded())
@@ -36,13 +37,6 @@ class _Planes:
 
     grid: Grid
     heights: Floats
-
-    @classmethod
-    def of(cls, scan: Grid | Stack) -> "_Planes":
-        if isinstance(scan, Stack) and not scan.is_regular:
-            return cls(scan.grid, scan.heights)
-        grid = scan.grid if isinstance(scan, Stack) else scan
-        return cls(grid, np.arange(grid.shape[2], dtype=float))
 
     def padded(self) -> "_Planes":
         """With one more plane at each end, and one more pixel on each side."""

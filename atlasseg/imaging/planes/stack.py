@@ -59,6 +59,13 @@ class Stack:
             )
         return cls(grid, grid.to_index(origins_mm), is_regular, thicknesses_mm)
 
+    @classmethod
+    def of_grid(cls, grid: Grid) -> "Stack":
+        """The slices of an image that is not a DICOM series."""
+        count = grid.shape[2]
+        origins = np.outer(np.arange(count, dtype=float), [0, 0, 1])
+        return cls(grid, origins, True, np.full(count, grid.spacing_mm[2]))
+
     @property
     def heights(self) -> Floats:
         """Where each plane lies along the grid's third axis."""

@@ -25,4 +25,5 @@ def as_drawn(organs: Iterable[Contoured]) -> list[Drawn]:
 
 def _description(contoured: Contoured) -> str:
     reasons = "; ".join(contoured.result.reasons)
-    return f"Automatic, REVIEW: {reasons}" if reasons else "Automatic, not reviewed"
+    words = f"Automatic, REVIEW: {reasons}" if reasons else "Automatic, not reviewed"
+    return f"{words}. From {made}" if (made := contoured.result.made_from) else words

@@ -1,10 +1,12 @@
 """Writes one case's output, and the summary of a folder of them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import RootModel
 
+from atlasseg.anatomy.organs import Organ
 from atlasseg.contouring.results import CaseResult, Identity, OrganResult
 from atlasseg.formats.cases import Case, write_masks
 from atlasseg.formats.dicom.conformance import why_unreferable
@@ -53,15 +55,34 @@ def write_case(
     masks = {each.organ.name: each.mask for each in drawn}
     write_masks(folder, case.ct.grid, masks, automatic=masks.keys())
     if case.series and drawn:
+        path = folder / "rtstruct.dcm"
         if fault := why_unreferable(case.series):
             notices = [f"only masks were written, and no RTSTRUCT, since the CT {fault}"]
+        elif judged.merged_with:
+            from atlasseg.formats.dicom.contours.merging import write_merged
+
+            merged = write_merged(path, case.series, judged.merged_with, drawn, made, holes)
+            judged, notices = _as_written(judged, merged.organs), list(merged.notices)
         else:
-            notices = write_rtstruct(folder / "rtstruct.dcm", case.series, drawn, made, holes)
-        result = result.model_copy(update={"notices": (*result.notices, *notices)})
+            notices = write_rtstruct(path, case.series, drawn, made, holes)
+        organs = {each.organ.name: each.result for each in judged.organs}
+        result = result.model_copy(
+            update={"organs": organs, "notices": (*result.notices, *notices)}
+        )
     report = case_report(result, case.ct, judged.organs, judged.automatic)
     (folder / "report.html").write_text(report, encoding="utf-8")
     write_result(folder, result)
     return result
+
+
+def _as_written(judged: Judged, written: Mapping[str, Organ]) -> Judged:
+    """Under the names that the RTSTRUCT has."""
+    organs = []
+    for each in judged.organs:
+        organ = written.get(each.organ.name, each.organ)
+        result = each.result.model_copy(update={"roi_name": organ.roi_name})
+        organs.append(replace(each, organ=organ, result=result))
+    return replace(judged, organs=tuple(organs), automatic=tuple(organs))
 
 
 def stored_result(output: OutputFolder, name: str) -> CaseResult | None:

@@ -93,7 +93,7 @@ def run_batch(
 
 def plan_of(job: Job, organs: Sequence[Organ], session: Session) -> OrganPlan:
     """What the job draws with this library. Raises `InputError` if it has none of the organs."""
-    return plan_organs(organs, job.site.dictionary, session.library.organs)
+    return plan_organs(organs, job.site.dictionary, session.library.organs, job.derived)
 
 
 def run_case(
@@ -245,7 +245,11 @@ class _Batch:
     def _publish(self, running: _Running) -> CaseResult:
         outcome, holes = running.underway.outcome(), self.job.site.holes
         judged = self.job.judged(running.case, running.underway.scan, outcome)
-        mishaps = [notice for each in outcome.organs for notice in each.notices]
+        mishaps = [
+            notice
+            for each in dict.fromkeys((*outcome.organs, *judged.automatic))
+            for notice in each.notices
+        ]
         found = {
             "error": judged.error,
             "organs": {each.organ.name: each.result for each in judged.organs},

@@ -1,5 +1,6 @@
 """Reads an RT Structure Set."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from pydicom import Dataset
 
-from atlasseg.formats.authorship import as_reviewed, author_by_stamp
+from atlasseg.formats.authorship import as_reviewed, author_by_stamp, merge_of
 from atlasseg.formats.dicom.ct.series import Series
 from atlasseg.formats.dicom.files import items, lenient, read_whole, text
 from atlasseg.formats.dicom.references import References, check_references, references_of
@@ -46,12 +47,21 @@ class Roi:
 
 @dataclass(frozen=True, eq=False)
 class StructureSet:
-    """An RTSTRUCT's ROIs as outlines, with what it refers to and who made it."""
+    """An RTSTRUCT's ROIs as outlines, with what it refers to and who made it.
+
+    `digest` is of the file's bytes.
+    """
 
     references: References
     rois: tuple[Roi, ...]
     manufacturer: str
     approval: str
+    digest: str
+
+    @property
+    def path(self) -> Path:
+        """The file that it was read from."""
+        return self.references.path
 
 
 def read_structure_set(path: Path) -> StructureSet:
@@ -66,7 +76,13 @@ def read_structure_set(path: Path) -> StructureSet:
             rois,
             text(dataset, "Manufacturer"),
             text(dataset, "ApprovalStatus").upper(),
+            file_digest(path),
         )
+
+
+def file_digest(path: Path) -> str:
+    """Call inside `reading`."""
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def _rois(dataset: Dataset) -> tuple[Roi, ...]:
@@ -179,6 +195,7 @@ def fill_structures(
             roi_type=roi.kind,
             fma=roi.fma,
             marks=roi.marks if _is_in_frame(roi, series) else (),
+            merge=merge_of(roi.generation),
         )
         for roi in structure_set.rois
     ]

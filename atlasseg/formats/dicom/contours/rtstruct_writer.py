@@ -1,8 +1,9 @@
 """Writes an RT Structure Set on a CT series, and reads it back before anyone else can."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -69,21 +70,33 @@ def write_rtstruct(
     path: Path, series: Series, structures: Sequence[Drawn | Marked], made: Provenance, holes: Holes
 ) -> list[str]:
     """Returns notices on where the file departs from IHE-RO's profile, or inherits a fault."""
+    with lenient():
+        dataset, contours = new_structure_set(series, structures, made, holes, count(1))
+        respelt = admit_names(dataset)
+        save(dataset, path)
+    check_written(path, series, structures)
+    return respelt + departures(dataset, series, contours)
+
+
+def new_structure_set(
+    series: Series,
+    structures: Sequence[Drawn | Marked],
+    made: Provenance,
+    holes: Holes,
+    numbers: Iterable[int],
+) -> tuple[Dataset, list[list[Contour]]]:
+    """The dataset, with ROIs of these numbers, and each one's outlines. Call inside `lenient`."""
     check_referable(series)
     contours = [
         draw(each.mask, series.stack, holes) if isinstance(each, Drawn) else []
         for each in structures
     ]
-    with lenient():
-        dataset = _header(series, made)
-        for number, (structure, drawn) in enumerate(zip(structures, contours, strict=True), 1):
-            _add_roi(dataset, number, structure, made, series.stack)
-            dataset.ROIContourSequence.append(_roi_contour(number, structure, drawn, series))
-        copy_identity(series.file.path, dataset)
-        respelt = admit_names(dataset)
-        save(dataset, path)
-    _verify(path, series, structures)
-    return respelt + departures(dataset, series, contours)
+    dataset = _header(series, made)
+    for structure, drawn, number in zip(structures, contours, numbers, strict=False):
+        _add_roi(dataset, number, structure, made, series.stack)
+        dataset.ROIContourSequence.append(_roi_contour(number, structure, drawn, series))
+    copy_identity(series.file.path, dataset)
+    return dataset, contours
 
 
 def _header(series: Series, made: Provenance) -> Dataset:
@@ -248,10 +261,12 @@ def _contour(kind: str, points: list[list[str]], plane: Plane) -> Dataset:
     return dataset
 
 
-def _verify(path: Path, series: Series, structures: Sequence[Drawn | Marked]) -> None:
+def check_written(path: Path, series: Series, structures: Sequence[Drawn | Marked]) -> None:
+    """Raises `AtlassegError` unless the file's last ROIs are these structures, voxel for voxel."""
     structure_set = read_structure_set(path)
     check_belongs(structure_set, series)
-    found = fill_structures(structure_set, series, wanted=bool)
+    last = structure_set.rois[len(structure_set.rois) - len(structures) :]
+    found = fill_structures(replace(structure_set, rois=last), series, wanted=bool)
     for structure, read in zip(structures, found, strict=True):
         if isinstance(structure, Drawn) and not _same_on_planes(read.mask, structure.mask, series):
             name = structure.organ.roi_name

@@ -1,0 +1,1 @@
+"""Structures that a site makes from others, by margins, unions and subtraction."""
