@@ -226,12 +226,18 @@ def test_they_leave_the_key_of_a_prepared_library_alone(tmp_path):
     assert repr(site_from(tmp_path, USUAL + '[derived.In]\nof = ["Body"]')) == repr(Site())
 
 
+def test_a_changed_table_changes_what_a_stored_result_is_known_by(tmp_path):
+    sites = [site_from(tmp_path, USUAL.replace("5 mm", mm)) for mm in ("5 mm", "0.5 cm", "6 mm")]
+    plans = [plan_organs([], each.dictionary, ["SpinalCord"], each.derived) for each in sites]
+    assert repr(plans[0]) == repr(plans[1]) != repr(plans[2])
+
+
 def test_a_union_stands_for_its_organs_and_a_table_gives_each_direction(tmp_path):
     text = """[organs.Both]
     union = ["Parotid_L", "Parotid_R"]
     [derived.Wide]
     of = ["Both"]
-    margin = { all = "3mm", left = "+1 cm", inferior = "−2 mm" }"""
+    margin = { all = "3\N{NO-BREAK SPACE}mm", left = "+1 cm", inferior = "−2 mm" }"""
     [wide] = site_from(tmp_path, text).derived
     assert [organ.name for organ in wide.of[0].organs] == ["Parotid_L", "Parotid_R"]
     assert wide.margin == Margin.even(3)._replace(left=10, inferior=-2)
@@ -247,6 +253,7 @@ def test_a_union_stands_for_its_organs_and_a_table_gives_each_direction(tmp_path
         ('A]\nof = ["PTV"]\nmargin = { up = "5 mm" }', "'up' must be all, or one of"),
         ('A]\nof = ["PTV"]\nmargins = "5 mm"', "unknown key margins; the keys are of, margin"),
         ('A]\nmargin = "5 mm"', "derived.A.of is missing"),
+        ('Cord_PRV05]\nof = ["Cord"]', "is named as a PRV, but has no"),
         ("A]\nof = []", "one name or more"),
         ('A]\nof = ["B"]\n[derived.B]\nof = ["PTV"]\nminus = ["a"]', "A uses B uses A"),
         ('Cord]\nof = ["PTV"]', "is a name of SpinalCord"),

@@ -11,6 +11,7 @@ from pathlib import Path
 import pydicom
 from pydicom import Dataset, uid
 from pydicom.dataelem import RawDataElement
+from pydicom.values import convert_SQ
 
 from atlasseg.imaging.arrays import Array
 from atlasseg.runtime.errors import InputError, reading
@@ -80,9 +81,13 @@ def text(dataset: Dataset, keyword: str) -> str:
     return "" if value is None else str(value).strip()
 
 
-def items(dataset: Dataset, keyword: str) -> list[Dataset]:
+def items(dataset: Dataset, keyword: str | int) -> list[Dataset]:
     """The items of a sequence; none if it is absent."""
-    return list(dataset.get(keyword) or [])
+    value = dataset[keyword].value if keyword in dataset else None
+    if isinstance(value, bytes):
+        # Stored as UN, which is implicit VR within. pydicom reads only a short one by itself.
+        value = convert_SQ(value, True, True, dataset.original_character_set)
+    return list(value or [])
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from atlasseg.runtime.settings import Settings
 
 _MAX_DERIVED = 100
 _MAX_MARGIN_MM = 100
-_LENGTH = re.compile(r"\s*([-+]?\d*\.?\d+)\s*([mc]m)\s*", re.ASCII)
+_LENGTH = re.compile(r"\s*([-+]?[0-9]*\.?[0-9]+)\s*([mc]m)\s*")
 _PLAIN_COLOUR = "#ff9933"
 _BODY = Organ("Body", "Body", "#ffffff", roi_type="EXTERNAL")
 
@@ -145,6 +145,9 @@ def _derived(key: str, table: _Table, keys: Mapping[str, str], dictionary: Dicti
         for names in (table.of, table.within, table.minus)
     )
     name = table.name or key
+    is_bare = "margin" not in table.model_fields_set and all(part.organs for part in of)
+    if is_bare and re.search(r"PRV_?0*[1-9]", name.upper()):
+        raise InputError(f'derived.{key}: is named as a PRV, but has no line such as margin = "5 mm"')
     first = next((o for part in of for o in part.organs if not o.is_body), None)
     colour = table.colour or (_paler(first) if first else _PLAIN_COLOUR)
     organ = Organ(key, name, colour, roi_type=table.type or _usual_type(name, first))

@@ -15,8 +15,10 @@ from atlasseg.runtime.jit import kernel
 
 # In voxels: how far the surface is followed each way, and how much it may rise at one step.
 _ARM, _STEEPEST = 7, 4
-# A face that is level for so many steps, and then ends, has a sharp edge.
+# A face that is level both ways for so many steps, and then ends, has a sharp edge.
 _LEVEL_STEPS = 2
+# In voxels: a smooth surface strays by half of one, so more than this is a corner.
+_MAX_MISFIT = 0.7
 _LINES = ((1, 0), (0, 1), (1, 1), (1, -1))
 
 
@@ -49,18 +51,22 @@ def _fit(is_top: Bools, tops: Ints, lifts: Floats, edges: Floats) -> None:
     ahead, behind = np.zeros(_ARM + 1, np.int64), np.zeros(_ARM + 1, np.int64)
     for n in range(len(tops)):
         i, j, k = tops[n, 0], tops[n, 1], tops[n, 2]
-        total, weight = 0.0, 1e-9
+        total, weight, level_lines = 0.0, 1e-9, 0
         for line, (di, dj) in enumerate(_LINES):
             forth = _follow(is_top, i, j, k, di, dj, ahead)
             back = _follow(is_top, i, j, k, -di, -dj, behind)
+            if line < 2 and (_is_level(ahead, forth) or _is_level(behind, back)):
+                level_lines += 1
+                edges[n, line] = 0.5 * (int(forth == 0) - int(back == 0))
             arm = min(forth, back)
+            # Round a corner, a long parabola would both blunt it and bulge beside it.
+            while arm > 1 and _misfit(ahead, behind, arm) > _MAX_MISFIT:
+                arm -= 1
             if arm > 1:
                 total += arm * _parabola(ahead, behind, arm)
                 weight += arm
-            elif line < 2 and not back and _is_level(ahead, forth):
-                edges[n, line] = -0.5
-            elif line < 2 and not forth and _is_level(behind, back):
-                edges[n, line] = 0.5
+        if level_lines < 2:
+            edges[n] = 0.0
         lifts[n] = min(max(total / weight, -0.5), 0.5)
 
 
@@ -91,6 +97,22 @@ def _parabola(ahead: Ints, behind: Ints, arm: int) -> float:
     for step in range(1, arm + 1):
         total += (3 * arm * arm + 3 * arm - 1 - 5 * step * step) * (ahead[step] + behind[step])
     return 3 * total / ((4 * arm * arm - 1) * (2 * arm + 3))
+
+
+@kernel
+def _misfit(ahead: Ints, behind: Ints, arm: int) -> float:
+    """How far the surface lies from that parabola at most, in voxels."""
+    middle, squares = _parabola(ahead, behind, arm), arm * (arm + 1) * (2 * arm + 1) / 3
+    bend, slope = -middle * (2 * arm + 1) / squares, 0.0
+    for step in range(1, arm + 1):
+        bend += (ahead[step] + behind[step]) / squares
+        slope += step * (ahead[step] - behind[step]) / squares
+    worst = abs(middle)
+    for step in range(1, arm + 1):
+        even = middle + bend * step * step
+        worst = max(worst, abs(even + slope * step - ahead[step]))
+        worst = max(worst, abs(even - slope * step - behind[step]))
+    return worst
 
 
 @kernel

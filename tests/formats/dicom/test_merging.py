@@ -19,6 +19,7 @@ from dicom_making import (
 )
 from other_programs import plastimatch_masks, validator_errors
 from pydicom import uid
+from pydicom.dataelem import RawDataElement
 from support import DICTIONARY, MADE
 
 from atlasseg.anatomy.naming import name_structures
@@ -58,6 +59,7 @@ def physicians(**attributes):
     block.add_new(1, "LO", "kept")
     block.add_new(2, "UL", 258)
     block.add_new(3, "SQ", [item(CodeMeaning="inner")])
+    block[3].is_undefined_length = True
     dataset.RTROIObservationsSequence = [outline]
     dataset.private_block(0x3773, "VENDOR", create=True).add_new(1, "FD", 2.5)
     return dataset
@@ -149,6 +151,28 @@ def test_a_contour_too_long_for_its_vr_is_kept(source, tmp_path):
         for path in (source, tmp_path / "merged.dcm")
     )
     assert (before.VR, after.value) == ("UN", before.value)
+
+
+@pytest.mark.parametrize("count", [1, 700])
+def test_a_set_that_an_archive_stored_as_un_is_kept(source, tmp_path, count):
+    own = structure_set({"PTV": [square(2, 2, 5, 4 + n) for n in range(count)]})
+    plain = save(own, tmp_path / "implicit.dcm", uid.ImplicitVRLittleEndian)
+    for each in pydicom.dcmread(plain).elements():
+        if each.tag.group == 0x3006:
+            own[each.tag] = RawDataElement(each.tag, "UN", each.length, each.value, 0, False, True)
+    own.set_original_encoding(False, True, "iso8859")
+    assert b"\x06\x30\x39\x00UN" in save(own, source).read_bytes()
+    merge(read(source.parent), tmp_path / "merged.dcm")
+    assert_begins_with(pydicom.dcmread(tmp_path / "merged.dcm"), pydicom.dcmread(plain))
+
+
+def test_contours_of_no_listed_roi_keep_their_number(source, tmp_path):
+    own = structure_set({"PTV": [square(2, 2, 5, 4)], "Unlisted": [square(3, 3, 5, 4)]})
+    own.StructureSetROISequence.pop()
+    save(own, source)
+    merge(read(source.parent), tmp_path / "merged.dcm")
+    rois = pydicom.dcmread(tmp_path / "merged.dcm").StructureSetROISequence
+    assert [each.ROINumber for each in rois] == [1, 3, 4, 5, 6]
 
 
 @pytest.mark.parametrize("syntax", [uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian])

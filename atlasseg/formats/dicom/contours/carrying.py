@@ -11,6 +11,7 @@ from pydicom.dataelem import RawDataElement
 from pydicom.tag import BaseTag
 from pydicom.valuerep import CUSTOMIZABLE_CHARSET_VR, PN_DELIMS, TEXT_VR_DELIMS
 
+from atlasseg.formats.dicom.files import items
 from atlasseg.imaging.arrays import Ints
 
 UTF_8 = "ISO_IR 192"
@@ -45,8 +46,9 @@ class Carrier:
     def _element(self, source: Dataset, tag: BaseTag) -> DataElement | RawDataElement:
         if (inner := _items(source, tag)) is not None:
             plain = Carrier(self.is_implicit)
-            items = [(plain if _CHARACTER_SET in each else self).dataset(each) for each in inner]
-            return DataElement(tag, "SQ", items)
+            copies = [(plain if _CHARACTER_SET in each else self).dataset(each) for each in inner]
+            # In implicit VR, only an undefined length shows that a private element is a sequence.
+            return DataElement(tag, "SQ", copies, is_undefined_length=tag.is_private)
         stored = source.get_item(tag, keep_deferred=True)
         if not isinstance(stored, RawDataElement):
             return stored
@@ -74,11 +76,7 @@ def _vr(stored: DataElement | RawDataElement) -> str:
 
 def _items(dataset: Dataset, tag: BaseTag) -> list[Dataset] | None:
     """None unless the element is a sequence."""
-    if _vr(dataset.get_item(tag, keep_deferred=True)) != "SQ":
-        return None
-    if dataset[tag].VR != "SQ":
-        raise ValueError(f"its sequence {tag} is stored as UN, and is too long to be read")
-    return list(dataset[tag].value)
+    return items(dataset, tag) if _vr(dataset.get_item(tag, keep_deferred=True)) == "SQ" else None
 
 
 def has_plain_text(dataset: Dataset) -> bool:

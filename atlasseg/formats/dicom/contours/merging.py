@@ -57,22 +57,18 @@ def write_merged(
 ) -> Merged:
     """Raises `InputError` if the case's `own` set is no longer the file that was read."""
     there = {each.organ.name: name for each in structures if (name := _copy_in(own, each, series))}
-    added = _beside(own, [each for each in structures if each.organ.name not in there])
-    number = 1 + max((merge_of(roi.generation) for roi in own.rois), default=0)
-    made = replace(made, algorithm=f"{merge_mark(number)} {made.algorithm}")
     with lenient():
         source = _read_again(own)
-        numbers = _free_numbers(source)
-        dataset, contours = new_structure_set(
-            series, added, _described(made, source), holes, numbers
-        )
+        added = _beside(source, [each for each in structures if each.organ.name not in there])
+        made, numbers = _described(made, own, source), _free_numbers(source)
+        dataset, contours = new_structure_set(series, added, made, holes, numbers)
         with reading(own.path):
             merged, syntax = _joined(dataset, source)
         save(merged, path, syntax)
         if not holds_own(path, own):
             raise AtlassegError(f"{own.path}: its ROIs did not read back from the merged set")
         notices = departures(dataset, series, contours)
-    check_written(path, series, added)
+        check_written(path, series, added, first=len(items(source, "StructureSetROISequence")))
     ours = {each.organ.name: each.organ for each in structures}
     new = {each.organ.name: each.organ for each in added}
     kept = {name: replace(ours[name], roi_name=roi_name) for name, roi_name in there.items()}
@@ -88,11 +84,12 @@ def _copy_in(own: StructureSet, structure: Drawn, series: Series) -> str:
     return next((e.name for e in found if e.mask and is_same_region(e.mask, mask)), "")
 
 
-def _beside(own: StructureSet, structures: Sequence[Drawn]) -> list[Drawn]:
+def _beside(source: Dataset, structures: Sequence[Drawn]) -> list[Drawn]:
     """With names that the case's own do not have, and without a second outline of the patient."""
-    theirs = {as_compared(roi.name) for roi in own.rois}
+    rois, _, observations = (items(source, keyword) for keyword in _ROI_LISTS)
+    theirs = {as_compared(text(roi, "ROIName")) for roi in rois}
     taken = theirs | {as_compared(each.organ.roi_name) for each in structures}
-    has_outline = any(roi.kind == "EXTERNAL" for roi in own.rois)
+    has_outline = any(text(e, "RTROIInterpretedType").upper() == "EXTERNAL" for e in observations)
     fitted = []
     for each in structures:
         organ = each.organ.unless_outline() if has_outline else each.organ
@@ -133,10 +130,12 @@ def _free_numbers(source: Dataset) -> Iterator[int]:
     return (n for n in count(last + 1) if n not in used)
 
 
-def _described(made: Provenance, source: Dataset) -> Provenance:
+def _described(made: Provenance, own: StructureSet, source: Dataset) -> Provenance:
+    mark = merge_mark(1 + max((merge_of(roi.generation) for roi in own.rois), default=0))
     label = text(source, "StructureSetLabel")
     origin = f"The ROIs of the structure set {label!r}, unchanged, with others added after them."
-    return replace(made, description=f"{origin} Those are: {made.description}")
+    description = f"{origin} Those are: {made.description}"
+    return replace(made, description=description, algorithm=f"{mark} {made.algorithm}")
 
 
 def _joined(ours: Dataset, source: Dataset) -> tuple[Dataset, uid.UID]:

@@ -261,12 +261,14 @@ def _contour(kind: str, points: list[list[str]], plane: Plane) -> Dataset:
     return dataset
 
 
-def check_written(path: Path, series: Series, structures: Sequence[Drawn | Marked]) -> None:
-    """Raises `AtlassegError` unless the file's last ROIs are these structures, voxel for voxel."""
+def check_written(
+    path: Path, series: Series, structures: Sequence[Drawn | Marked], first: int = 0
+) -> None:
+    """Raises `AtlassegError` unless the ROIs from the `first` on are these, voxel for voxel."""
     structure_set = read_structure_set(path)
     check_belongs(structure_set, series)
-    last = structure_set.rois[len(structure_set.rois) - len(structures) :]
-    found = fill_structures(replace(structure_set, rois=last), series, wanted=bool)
+    rois = structure_set.rois[first : first + len(structures)]
+    found = fill_structures(replace(structure_set, rois=rois), series, wanted=bool)
     for structure, read in zip(structures, found, strict=True):
         if isinstance(structure, Drawn) and not _same_on_planes(read.mask, structure.mask, series):
             name = structure.organ.roi_name
