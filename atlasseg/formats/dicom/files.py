@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pydicom
 from pydicom import Dataset, uid
+from pydicom.charset import convert_encodings
 from pydicom.dataelem import RawDataElement
 from pydicom.values import convert_SQ
 
@@ -86,7 +87,8 @@ def items(dataset: Dataset, keyword: str | int) -> list[Dataset]:
     value = dataset[keyword].value if keyword in dataset else None
     if isinstance(value, bytes):
         # Stored as UN, which is implicit VR within. pydicom reads only a short one by itself.
-        value = convert_SQ(value, True, True, dataset.original_character_set)
+        encodings = convert_encodings(dataset.original_character_set)
+        value = convert_SQ(value, True, True, encodings)
     return list(value or [])
 
 

@@ -147,7 +147,9 @@ def _derived(key: str, table: _Table, keys: Mapping[str, str], dictionary: Dicti
     name = table.name or key
     is_bare = "margin" not in table.model_fields_set and all(part.organs for part in of)
     if is_bare and re.search(r"PRV_?0*[1-9]", name.upper()):
-        raise InputError(f'derived.{key}: is named as a PRV, but has no line such as margin = "5 mm"')
+        raise InputError(
+            f'derived.{key}: is named as a PRV, but has no line such as margin = "5 mm"'
+        )
     first = next((o for part in of for o in part.organs if not o.is_body), None)
     colour = table.colour or (_paler(first) if first else _PLAIN_COLOUR)
     organ = Organ(key, name, colour, roi_type=table.type or _usual_type(name, first))
