@@ -55,6 +55,7 @@ nav:
       - library.md
       - review.md
       - structure-set.md
+      - replan.md
       - batches.md
       - node.md
       - validation.md

@@ -38,8 +38,8 @@ def skin_outline(ct: Image) -> Mask:
     body = _grown(body, thin_parts, _CORE_MM, spacing_mm)
     # This gives back the rim that the openings took.
     body = _grown(body, tissue, _SHEET_MM / 2, spacing_mm)
-    solid = _without_burrs(Mask(near.grid, _filled(_filled(body, 2), 1)).trimmed())
-    return despeckled(Mask(solid.grid, _filled(solid.voxels, 2))).trimmed()
+    solid = _without_burrs(Mask(near.grid, filled(filled(body, 2), 1)).trimmed())
+    return despeckled(Mask(solid.grid, filled(solid.voxels, 2))).trimmed()
 
 
 def _without_burrs(body: Mask) -> Mask:
@@ -82,7 +82,7 @@ def _grown(seed: Bools, into: Bools, reach_mm: float, spacing_mm: Floats) -> Boo
     return np.asarray(ndimage.binary_dilation(seed, _cross(2), steps, mask=into))
 
 
-def _filled(voxels: Bools, axis: int) -> Bools:
+def filled(voxels: Bools, axis: int) -> Bools:
     """With the holes of each plane across this axis filled."""
     air, _ = ndimage.label(np.pad(~voxels, 1, constant_values=True), _cross(axis))
     # Each plane's corner is outside.

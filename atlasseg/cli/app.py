@@ -113,6 +113,25 @@ def check(
     _end_batch(results, "checked", out)
 
 
+@command(app, "replan week4 --prior planning --out replanned")
+def replan(
+    case: Annotated[Path, typer.Argument(help="The patient's new CT.")],
+    prior: Annotated[
+        Path, typer.Option(metavar="CASE", help="The same patient's earlier CT, with its contours.")
+    ],
+    out: options.Out,
+    *,
+    shared: options.OnLibrary,
+) -> None:
+    """Carry every ROI of a patient's earlier CT to a new one."""
+    from atlasseg.workflows.replan.run import replan
+
+    chosen = shared.options()
+    with shown_progress() as progress:
+        result = replan(case, prior, out, chosen, progress)
+    _end_batch([result], "replanned", out)
+
+
 def _end_batch(results: Sequence["CaseResult"], verb: str, out: Path) -> None:
     printing.print_results(results)
     failed = [result.case for result in results if result.failed]

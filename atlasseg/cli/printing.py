@@ -93,14 +93,16 @@ def print_result(result: "CaseResult", truth: "Comparison | None" = None) -> Non
     for name, organ in result.organs.items():
         scores = truth.organs.get(name) if truth else None
         dice = organ.dice_with_automatic
+        change = organ.carriage.volume_change if organ.carriage else None
         rows.append(
             {
                 "Organ": name,
                 "Status": organ.status,
                 "cm³": f"{organ.volume_cc:.2f}",
+                "Change": "" if change is None else f"{change:+.0%}",
                 "Dice": "" if dice is None else f"{dice:.2f}",
                 "Likely Dice": str(organ.estimate or ""),
-                "Atlases": str(organ.atlas_count),
+                "Atlases": "" if result.prior else str(organ.atlas_count),
                 "Dice with truth": f"{scores.dice:.3f}" if scores else "",
                 "HD95 mm": f"{scores.hd95_mm:.1f}" if scores else "",
                 "Reasons": "; ".join(organ.reasons),

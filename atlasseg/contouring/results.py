@@ -8,7 +8,7 @@ from atlasseg import __version__
 from atlasseg.contouring.verdicts.wording import AtlasCode
 
 Status: TypeAlias = Literal["ok", "review", "failed"]
-Command: TypeAlias = Literal["segment", "check"]
+Command: TypeAlias = Literal["segment", "check", "replan"]
 WORST_FIRST: tuple[Status, ...] = ("failed", "review", "ok")
 # The first release stored only the words.
 _NOT_SELECTED_WITHOUT_CODE = "other atlases are more like the scan"
@@ -57,6 +57,28 @@ class DiceEstimate(_Record):
         return f"{self.dice:.2f} ({self.low:.2f} to {self.high:.2f})"
 
 
+class Carriage(_Record):
+    """How a contour came from the patient's earlier scan.
+
+    Attributes:
+        earlier_volume_cc: Its volume there.
+        volume_change: As a share of that. If it `is_cut` by a scan's end, of the part in both.
+        is_cut: Whether the two scans show different parts of it.
+        mismatch_cc: How much in and round it looks different in the two scans.
+        inconsistency_mm: The 95th percentile of how far the reverse registration disagrees.
+        least_ratio: The 1st percentile of its local volume, new over earlier.
+        greatest_ratio: The 99th.
+    """
+
+    earlier_volume_cc: float
+    volume_change: float
+    is_cut: bool
+    mismatch_cc: float
+    inconsistency_mm: float
+    least_ratio: float
+    greatest_ratio: float
+
+
 class OrganResult(_Record):
     """A failed organ is not exported, and its volume is zero."""
 
@@ -75,6 +97,7 @@ class OrganResult(_Record):
     estimate: DiceEstimate | None = None
     dice_with_automatic: float | None = None
     made_from: str = ""
+    carriage: Carriage | None = None
 
     def estimate_columns(self) -> dict[str, float | None]:
         """The estimate as a table has it."""
@@ -125,7 +148,7 @@ class Origin(Identity):
 
 
 class CaseResult(Origin):
-    """`error` says why a case got no contours at all."""
+    """`error` says why a case got no contours at all. A replan names its `prior` scan."""
 
     format_version: Literal[1] = 1
     software_version: str = __version__
@@ -137,6 +160,7 @@ class CaseResult(Origin):
     organs: dict[str, OrganResult] = {}
     notices: tuple[str, ...] = ()
     atlases: dict[str, AtlasResult] = {}
+    prior: Origin | None = None
 
     @property
     def failed(self) -> bool:

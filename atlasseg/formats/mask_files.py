@@ -26,7 +26,7 @@ from atlasseg.formats.layout.prefixes import without_shared_prefix
 from atlasseg.formats.layout.words import is_structures, key_of, stem_of
 from atlasseg.formats.result_files import read_result
 from atlasseg.formats.text.site import Site
-from atlasseg.imaging.cases import Author, Structure
+from atlasseg.imaging.cases import NO_VOXELS, Author, Structure
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.resample import union
 from atlasseg.imaging.volumes import Image, Mask
@@ -147,7 +147,7 @@ class _File:
 
     def _structure(self, name: str, mask: Mask | None, description: str) -> Structure:
         if mask and mask.is_empty:
-            return Structure(name, None, "it is empty")
+            return Structure(name, None, NO_VOXELS)
         if mask is None or self.ct is None:
             return Structure(name, mask)
         if not mask.grid.lies_on(self.ct):

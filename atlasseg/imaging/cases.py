@@ -11,6 +11,8 @@ from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.grid import bounding_window
 from atlasseg.imaging.volumes import AIR_HU, Image, Mask, Volume
 
+NO_CONTOURS, NO_VOXELS = "it has no contours", "it is empty"
+
 
 class Author(Enum):
     """Who answers for a contour. `EDITED` is ours, since edited or approved by someone."""
@@ -31,7 +33,8 @@ class Mark:
 class Structure:
     """An ROI or a mask file under its own name. With no mask, `absence` says why.
 
-    `colour`, `roi_type` and `fma` are as its file gives them. `marks` are its points and lines.
+    `colour`, `roi_type` and `fma` are as its file gives them. Only an RTSTRUCT has types, and
+    `marks`, which are its points and lines.
     If we added it to a case's own set, `merge` says in which merge, counting from 1.
     """
 
@@ -41,10 +44,15 @@ class Structure:
     notices: tuple[str, ...] = ()
     author: Author = Author.OTHER
     colour: str = ""
-    roi_type: str = ""
+    roi_type: str | None = None
     fma: int | None = None
     marks: tuple[Mark, ...] = ()
     merge: int = 0
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether nothing was ever drawn in it."""
+        return self.absence in (NO_CONTOURS, NO_VOXELS)
 
     @property
     def is_target(self) -> bool:

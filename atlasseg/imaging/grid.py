@@ -170,10 +170,14 @@ class Grid:
         reversed_first = translation([self.shape[0] - 1, 0, 0]) @ _scaling([-1, 1, 1])
         return Grid(self.shape, _scaling([-1, 1, 1]) @ self.affine @ reversed_first)
 
+    def is_parallel_to(self, other: "Grid") -> bool:
+        """Whether each of our axes runs along the other's axis of that number."""
+        return _is_diagonal((self.inverse @ other.affine).tolist())
+
     def positions_of(self, other: "Grid") -> list[Floats]:
         """For a grid with parallel axes: where its voxels lie along each axis, in our indices."""
         matrix = (self.inverse @ other.affine).tolist()
-        if any(abs(matrix[a][b]) > 1e-5 for a, b in permutations(range(3), 2)):
+        if not _is_diagonal(matrix):
             raise ValueError("the two grids' axes must be parallel")
         return [matrix[a][3] + matrix[a][a] * np.arange(other.shape[a]) for a in range(3)]
 
@@ -181,6 +185,10 @@ class Grid:
         """Our axes that run most nearly to the left, to posterior and to superior."""
         cosines = np.abs(self.affine[:3, :3]) / self.spacing_mm
         return max(permutations(range(3)), key=lambda order: cosines[range(3), order].sum())
+
+
+def _is_diagonal(matrix: list[list[float]]) -> bool:
+    return all(abs(matrix[a][b]) <= 1e-5 for a, b in permutations(range(3), 2))
 
 
 def _volume(affine: Floats) -> float:

@@ -116,9 +116,12 @@ class Mask(Volume):
         used = np.flatnonzero(self.voxels.any(axis=(0, 1)))
         return float((np.ptp(used) + 1) * self.grid.spacing_mm[2]) if used.size else 0.0
 
-    def points_mm(self) -> Floats:
-        """The centres of the voxels inside, with shape (n, 3)."""
-        return self.grid.to_world(np.argwhere(self.voxels))
+    def points_mm(self, at_most: int | None = None) -> Floats:
+        """The centres of the voxels inside, with shape (n, 3); or `at_most` so many of them."""
+        inside = np.flatnonzero(self.voxels)
+        if at_most and len(inside) > at_most:
+            inside = inside[np.linspace(0, len(inside) - 1, at_most).astype(int)]
+        return self.grid.to_world(np.column_stack(np.unravel_index(inside, self.grid.shape)))
 
     def centre_mm(self) -> Floats:
         """The centroid, in LPS. The mask must not be empty."""

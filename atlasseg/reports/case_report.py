@@ -6,7 +6,7 @@ from atlasseg.contouring.results import WORST_FIRST, CaseResult
 from atlasseg.contouring.verdicts.judge import Contoured
 from atlasseg.imaging.volumes import Image
 from atlasseg.reports.pages import render
-from atlasseg.reports.pictures import SIDES, VIEWS, Overlay, Picture, around, middle_index, picture
+from atlasseg.reports.pictures import SIDES, VIEWS, Overlay, View, around, middle_index, picture
 from atlasseg.reports.viewer import Layer, viewer_data
 
 _SAME_LEVEL_MM = 4.0
@@ -39,7 +39,7 @@ def case_report(
         organs=[each for each, _ in pairs],
         sides=SIDES,
         viewer=viewer_data(near, layers),
-        pictures=_stills(near, overlays, dotted),
+        pictures=[picture(near, overlays + dotted, *at) for at in still_planes(near, overlays)],
     )
 
 
@@ -53,15 +53,14 @@ def batch_index(results: Sequence[CaseResult]) -> str:
     return render("index.html", results=sorted(results, key=badness, reverse=True))
 
 
-def _stills(ct: Image, overlays: Sequence[Overlay], dotted: Sequence[Overlay]) -> list[Picture]:
+def still_planes(ct: Image, overlays: Sequence[Overlay]) -> list[tuple[View, int]]:
     """A slice in each plane through the middle, and an axial one through every organ."""
     if not overlays:
-        return [picture(ct, (), v, n // 2) for v, n in zip(VIEWS, ct.grid.shape, strict=True)]
+        return [(view, size // 2) for view, size in zip(VIEWS, ct.grid.shape, strict=True)]
     indices = [sorted(middle_index(ct, each.mask, view) for each in overlays) for view in VIEWS]
     levels: list[int] = []
     for k in reversed(indices[2]):
         if not levels or (levels[-1] - k) * ct.grid.spacing_mm[2] > _SAME_LEVEL_MM:
             levels.append(k)
     planes = [(VIEWS[axis], indices[axis][len(overlays) // 2]) for axis in (0, 1)]
-    planes += [("axial", k) for k in levels]
-    return [picture(ct, [*overlays, *dotted], view, index) for view, index in planes]
+    return planes + [("axial", k) for k in levels]

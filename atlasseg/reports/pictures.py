@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -16,11 +16,16 @@ from atlasseg.imaging.resample import resample_mask
 from atlasseg.imaging.volumes import Image, Mask
 
 View: TypeAlias = Literal["sagittal", "coronal", "axial"]
+# Gives each voxel of a CT a byte of grey, or three of colour.
+Paint: TypeAlias = Callable[[Image], Array]
 VIEWS: tuple[View, ...] = ("sagittal", "coronal", "axial")
 SOFT_TISSUE_HU = (-160, 260)
 
 # The patient's side at the picture's left, right, top and bottom, as radiologists hang them.
 SIDES = {"axial": "RLAP", "coronal": "RLSI", "sagittal": "APSI"}
+# So many of a mask's voxels show where its middle is.
+MIDDLE_SAMPLES = 50_000
+_WIDEST_MM = 260.0
 _MARGIN_MM = (45.0, 60.0, 25.0)
 
 
@@ -50,17 +55,26 @@ def around(ct: Image, masks: Sequence[Mask], margin_mm: ArrayLike = _MARGIN_MM) 
     reoriented = ct.reoriented()
     if not masks:
         return reoriented
-    corners_mm = np.concatenate([mask.trimmed().grid.corners_mm for mask in masks])
+    boxes_mm = [mask.trimmed().grid.corners_mm for mask in masks]
+    # With the whole body in view, the organs would be shown coarsely.
+    corners_mm = np.concatenate([b for b in boxes_mm if np.ptp(b[:, 0]) < _WIDEST_MM] or boxes_mm)
     return reoriented.cropped(reoriented.grid.window_round(corners_mm, margin_mm))
 
 
-def picture(ct: Image, overlays: Sequence[Overlay], view: View, index: int) -> Picture:
+def soft_grey(ct: Image) -> Array:
+    """The bytes that show soft tissue."""
+    return np.asarray(np.interp(ct.voxels, SOFT_TISSUE_HU, (0, 255)), np.uint8)
+
+
+def picture(
+    ct: Image, overlays: Sequence[Overlay], view: View, index: int, paint: Paint = soft_grey
+) -> Picture:
     """One slice of a reoriented CT."""
     axis = VIEWS.index(view)
     window = [slice(0, size) for size in ct.grid.shape]
     window[axis] = slice(index, index + 1)
     plane = ct.cropped(tuple(window))
-    hu = _as_hung(plane.voxels.squeeze(axis), view)
+    pixels = _as_hung(paint(plane).squeeze(axis), view)
     cuts = (resample_mask(overlay.mask, plane.grid).voxels.squeeze(axis) for overlay in overlays)
     outlines = [
         (_svg_path(_as_hung(cut, view)), overlay.colour, overlay.dashed)
@@ -69,14 +83,13 @@ def picture(ct: Image, overlays: Sequence[Overlay], view: View, index: int) -> P
     ]
     position_mm = plane.grid.corners_mm.mean(axis=0)[axis]
     size_mm = np.delete(ct.grid.spacing_mm * ct.grid.shape, axis)
-    grey = np.interp(hu.T, SOFT_TISSUE_HU, (0, 255)).astype(np.uint8)
     caption = f"{view.capitalize()}, {'xyz'[axis]} = {position_mm:.1f} mm"
     return Picture(
         caption,
         SIDES[view],
-        hu.shape,
+        pixels.shape[:2],
         tuple(size_mm.round(1)),
-        image_uri(grey, "JPEG"),
+        image_uri(pixels.swapaxes(0, 1), "JPEG"),
         tuple(outlines),
     )
 
@@ -93,14 +106,16 @@ def _svg_path(pixels: Array) -> str:
     return "".join(f"M{loop}Z" for loop in loops)
 
 
-def image_uri(grey: Array, form: Literal["JPEG", "PNG"]) -> str:
+def image_uri(pixels: Array, form: Literal["JPEG", "PNG"]) -> str:
     """The pixels as a data URI, so that a page needs no other file."""
     buffer = io.BytesIO()
-    PIL.Image.fromarray(np.ascontiguousarray(grey)).save(buffer, form, quality=82)
+    PIL.Image.fromarray(np.ascontiguousarray(pixels)).save(buffer, form, quality=82)
     return f"data:image/{form.lower()};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
 def middle_index(ct: Image, mask: Mask, view: View) -> int:
     """The slice that halves the mask, and so surely cuts it."""
-    along = np.sort(np.round(ct.grid.to_index(mask.points_mm())[:, VIEWS.index(view)]))
+    along = np.sort(
+        np.round(ct.grid.to_index(mask.points_mm(MIDDLE_SAMPLES))[:, VIEWS.index(view)])
+    )
     return int(np.clip(along[len(along) // 2], 0, ct.grid.shape[VIEWS.index(view)] - 1))

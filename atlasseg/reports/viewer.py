@@ -10,7 +10,7 @@ from atlasseg.imaging.arrays import Array
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.resample import resample_mask, rescale, warp
 from atlasseg.imaging.volumes import Image, Mask
-from atlasseg.reports.pictures import SOFT_TISSUE_HU, image_uri
+from atlasseg.reports.pictures import MIDDLE_SAMPLES, SOFT_TISSUE_HU, image_uri
 
 _WINDOWS_HU = {"soft": SOFT_TISSUE_HU, "bone": (-450, 1550)}
 # This keeps the page to a few megabytes.
@@ -31,25 +31,38 @@ class Layer:
     vote: Image | None = None
 
 
-def viewer_data(ct: Image, layers: Sequence[Layer]) -> dict[str, Any]:
-    """`ct` is reoriented, and already cut down to what is worth showing."""
+def viewer_grid(ct: Grid) -> Grid:
+    """The voxels on which the viewer shows a reoriented CT."""
     pixel_mm = _FINEST_PIXEL_MM
     # The slices stay the scan's own for as long as the pixels can give way instead.
-    while (
-        np.prod((grid := ct.grid.coarsened([pixel_mm, pixel_mm, pixel_mm / 2])).shape) > _MAX_VOXELS
-    ):
+    while np.prod((grid := ct.coarsened([pixel_mm, pixel_mm, pixel_mm / 2])).shape) > _MAX_VOXELS:
         pixel_mm *= 1.1
-    hu = rescale(ct, grid).voxels
+    return grid
+
+
+def viewer_data(ct: Image, layers: Sequence[Layer]) -> dict[str, Any]:
+    """`ct` is reoriented, and already cut down to what is worth showing."""
+    grid = viewer_grid(ct.grid)
     return {
         "shape": grid.shape,
         "spacing": grid.spacing_mm.tolist(),
         "affine": grid.affine[:3].tolist(),
-        "windows": {
-            name: image_uri(_tiled(np.clip((hu - low) * (255 / (high - low)), 0, 255)), "JPEG")
-            for name, (low, high) in _WINDOWS_HU.items()
-        },
+        "windows": in_each_window(rescale(ct, grid)),
         "organs": [_organ(layer, grid) for layer in layers],
     }
+
+
+def in_each_window(ct: Image) -> dict[str, str]:
+    """A CT on the viewer's voxels, as one sheet for each grey window."""
+    return {
+        name: sheet_uri(np.clip((ct.voxels - low) * (255 / (high - low)), 0, 255))
+        for name, (low, high) in _WINDOWS_HU.items()
+    }
+
+
+def sheet_uri(voxels: Array) -> str:
+    """Values from 0 to 255, which arrive a little changed."""
+    return image_uri(_tiled(voxels), "JPEG")
 
 
 def _organ(layer: Layer, grid: Grid) -> dict[str, Any]:
@@ -66,7 +79,7 @@ def _organ(layer: Layer, grid: Grid) -> dict[str, Any]:
         vote, known = warp(layer.vote, box)
         share = vote.voxels * known.voxels
         codes += 4 * np.digitize(np.minimum(share, 1 - share), _DOUBT_LEVELS).astype(np.uint8)
-    points = np.round(grid.to_index(layer.mask.points_mm()))
+    points = np.round(grid.to_index(layer.mask.points_mm(MIDDLE_SAMPLES)))
     return {
         "name": layer.name,
         "colour": layer.colour,

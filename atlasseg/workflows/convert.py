@@ -1,17 +1,15 @@
 """Writes a case of any body part, image and contours, in another form."""
 
-import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from atlasseg.anatomy.body import find_body, scanned_part
-from atlasseg.anatomy.naming import Naming, name_structures, names_body, organ_named
+from atlasseg.anatomy.naming import Naming, name_structures, names_body
 from atlasseg.anatomy.organs import Dictionary, Organ
-from atlasseg.anatomy.spelling import without_accents
+from atlasseg.anatomy.other_structures import other_colour, safe_name
 from atlasseg.formats.authorship import stamp
 from atlasseg.formats.cases import Case, read_case, write_nifti_case
 from atlasseg.formats.dicom.choice import Choices
@@ -30,14 +28,12 @@ from atlasseg.imaging.cases import Author, notices_of
 from atlasseg.imaging.volumes import Mask
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output.folder import output_folder
-from atlasseg.runtime.paths import AnyPath, is_device_name
+from atlasseg.runtime.paths import AnyPath
 from atlasseg.runtime.progress import SILENT, Progress
 
 Form: TypeAlias = Literal["nifti", "dicom", "seg", "slicer"]
 
 TABLE = "structures.csv"
-_OTHER_COLOURS = ("#ff4136", "#2ecc40", "#3d8bff", "#ffdc00", "#ff6fb5", "#39cccc", "#ff9f1c")
-_MAX_NAME = 56
 
 
 @dataclass(frozen=True)
@@ -100,24 +96,11 @@ def _drawn(case: Case, namings: Sequence[Naming], dictionary: Dictionary) -> lis
             drawn.append(Drawn(dictionary[naming.organ], structure.mask, automatic=automatic))
         else:
             name = safe_name(structure.name, dictionary, taken)
-            colour = _OTHER_COLOURS[len(taken) % len(_OTHER_COLOURS)]
+            colour = other_colour(len(taken))
             kind = "EXTERNAL" if names_body(name) else ""
             taken.add(name.casefold())
             drawn.append(Drawn(Organ(name, name, colour, roi_type=kind), structure.mask))
     return drawn
-
-
-def safe_name(name: str, dictionary: Dictionary, taken: set[str]) -> str:
-    """A file name that is new, and that no later run will take for an organ."""
-    stem = re.sub(r"[^A-Za-z0-9-]+", "_", without_accents(name)).strip("_-")[:_MAX_NAME] or "ROI"
-    candidates = (f"{stem}_{n}" if n > 1 else stem for n in count(1))
-    return next(
-        candidate
-        for candidate in candidates
-        if candidate.casefold() not in taken
-        and not (dictionary.find(candidate) or organ_named(candidate, dictionary))
-        and not is_device_name(candidate)
-    )
 
 
 def _write(folder: Path, to: Form, case: Case, drawn: Sequence[Drawn], site: Site) -> list[str]:

@@ -5,10 +5,10 @@ from support import organs_of, phantom, site_from, turned
 from atlasseg.anatomy.body import find_body
 from atlasseg.anatomy.naming import name_structures, names_planning_aid
 from atlasseg.anatomy.organs import standard_dictionary
+from atlasseg.anatomy.other_structures import safe_name
 from atlasseg.anatomy.sides import side_of
 from atlasseg.imaging.cases import Structure
 from atlasseg.runtime.errors import InputError
-from atlasseg.workflows.convert import safe_name
 
 ORGANS = standard_dictionary()
 SPELLINGS = {

@@ -162,8 +162,9 @@ def test_a_finding_has_its_code_and_its_numbers():
 
 def test_every_code_has_words_of_its_own():
     names = "count dice share length_mm gap_mm median_hu usual_hu difference_hu ratio volume_cc"
-    numbers = dict.fromkeys([*names.split(), "shift_mm", "usual_dice"], 2)
+    numbers = dict.fromkeys([*names.split(), "shift_mm", "usual_dice", "misfit_mm", "change"], 2)
     about = dict.fromkeys(["side", "cause", "edge", "measure", "name", "organ", "end"], "x")
+    about |= {"hint": "", "names": "y", "remark": "z"}
     assert len({worded(code, numbers, about) for code in Code}) == len(Code)
 
 

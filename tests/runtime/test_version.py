@@ -15,6 +15,7 @@ def test_the_software_names_each_dependency_that_can_change_a_result():
         "distributed",
         "filelock",
         "openpyxl",
+        "pynetdicom",
         "rich",
         "threadpoolctl",
         "typer",

@@ -102,7 +102,7 @@ def test_only_what_changed_is_done_again(cases, library, expected, tmp_path):
 def test_another_build_and_an_unexpected_fault(cases, library, tmp_path, monkeypatch):
     options = Options(organs=("Parotid_L",), compute=Compute(1))
     [first] = segment([cases / "case_0"], library, tmp_path, options)
-    monkeypatch.setattr(batch, "software", lambda: "another")
+    monkeypatch.setattr("atlasseg.workflows.batch.reuse.software", lambda: "another")
     write_case = batch.write_case
 
     def flaky(folder, case, *rest):

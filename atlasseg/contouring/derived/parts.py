@@ -30,12 +30,14 @@ class Found:
 class Stock:
     """What there is to derive from: our organs by name, and the case's `own` ROIs.
 
-    Those go by their `roi_name`, and are None if they were not read.
+    Those go by their `roi_name`, and are None if they were not read. An organ that neither has
+    gets the finding `lacking`.
     """
 
     automatic: Mapping[str, Contoured]
     own: Sequence[Contoured] | None
     dictionary: Dictionary
+    lacking: Code = Code.NO_ATLAS
 
     def organ(self, organ: Organ, prefer: Preference) -> Found:
         """The preferred contour, unless that side has not drawn the organ at all."""
@@ -44,7 +46,7 @@ class Stock:
         first, second = (ours, theirs) if prefer == "automatic" else (theirs, ours)
         if first:
             return replace(first, instead_of=second if second and second.contoured.mask else None)
-        return second or Found(failed(organ, finding(Code.NO_ATLAS)))
+        return second or Found(failed(organ, finding(self.lacking, hint="")))
 
     def rois(self, part: Part, derived_names: Collection[str]) -> list[Found]:
         """The case's own that match. A `*` passes over the site's own earlier work."""
@@ -94,7 +96,9 @@ def as_parts(structures: Sequence[Structure]) -> list[Contoured]:
 
 
 def _as_part(structure: Structure) -> Contoured:
-    organ = Organ(structure.name, structure.name, structure.colour, roi_type=structure.roi_type)
+    organ = Organ(
+        structure.name, structure.name, structure.colour, roi_type=structure.roi_type or ""
+    )
     if structure.mask is None:
         return failed(organ, finding(Code.ROI_REMARK, remark=structure.absence or "it is not read"))
     mask = structure.mask.reoriented()

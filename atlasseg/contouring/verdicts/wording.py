@@ -61,6 +61,17 @@ class Code(StrEnum):
     TOO_LOW = auto()
     END_MISSING = auto()
     END_OVERRUNS = auto()
+    # Only in `replan`, on a contour that is carried from an earlier scan.
+    TARGET = auto()
+    NOT_AN_ORGAN = auto()
+    NOT_A_VOLUME = auto()
+    NEVER_REVIEWED = auto()
+    SKULLS_DIFFER = auto()
+    SCANS_DIFFER = auto()
+    INCONSISTENT = auto()
+    STRAINED = auto()
+    VOLUME_CHANGED = auto()
+    CUT_BY_PRIOR = auto()
 
 
 _FINDINGS = {
@@ -124,6 +135,21 @@ _FINDINGS = {
     ),
     Code.END_MISSING: "its {end} may be missing: ours has {share:.0%} beyond it",
     Code.END_OVERRUNS: "its {end} runs on {length_mm:.0f} mm beyond ours",
+    Code.TARGET: "it is a target, or made from one: a registration cannot tell where the tumour is",
+    Code.NOT_AN_ORGAN: "it is no known organ: a margin or a planning aid has to be made anew",
+    Code.NOT_A_VOLUME: "it is points or lines, which have only moved with the tissue round them",
+    Code.NEVER_REVIEWED: "the earlier contour is automatic, and nobody has edited or approved it",
+    Code.SKULLS_DIFFER: (
+        "the two scans' skulls differ in shape by {misfit_mm:.1f} mm, as two patients' would"
+    ),
+    Code.SCANS_DIFFER: (
+        "the scans do not match in {volume_cc:.1f} cm³ in and round it, "
+        "as after surgery, or where a tumour or air has come or gone"
+    ),
+    Code.INCONSISTENT: "registering the other way round puts parts of it {gap_mm:.1f} mm elsewhere",
+    Code.STRAINED: "the deformation takes parts of it to {ratio:.2f} times their volume",
+    Code.VOLUME_CHANGED: "its volume has changed by {change:+.0%}",
+    Code.CUT_BY_PRIOR: "it stops where the earlier scan's data stop, and may go on",
 }
 _WITH_A_COUNT_OF_ONE = {
     Code.FEW_ATLASES: "rests on only 1 atlas",

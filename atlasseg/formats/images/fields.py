@@ -1,12 +1,13 @@
 """ITK's displacement fields: at each voxel of the fixed image, a vector in LPS millimetres."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import nibabel as nib
 import numpy as np
 
 from atlasseg.formats.images.header import three_axes
-from atlasseg.formats.images.nifti import nifti_image
+from atlasseg.formats.images.nifti import nifti_image, save_nifti
 from atlasseg.formats.images.objects import (
     FROM_NIBABEL,
     FROM_SITK,
@@ -21,6 +22,8 @@ from atlasseg.runtime.errors import InputError, check_type, reading
 
 if TYPE_CHECKING:
     import SimpleITK
+
+_STEPS_A_MM = 128
 
 
 def field_to_sitk(grid: Grid, field_mm: Floats) -> "SimpleITK.DisplacementFieldTransform":
@@ -52,6 +55,11 @@ def field_to_nibabel(grid: Grid, field_mm: Floats) -> nib.Nifti1Image:
     image = nifti_image(grid, field_mm[:, :, :, None])
     image.header.set_intent("vector")
     return image
+
+
+def write_field(path: Path, grid: Grid, field_mm: Floats) -> None:
+    """As a .nii.gz. Digits that mean nothing are dropped, which halves its size."""
+    save_nifti(field_to_nibabel(grid, np.round(field_mm * _STEPS_A_MM) / _STEPS_A_MM), path)
 
 
 def field_from_nibabel(image: nib.Nifti1Image) -> tuple[Grid, Floats]:

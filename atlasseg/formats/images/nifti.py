@@ -104,6 +104,11 @@ def write_nifti(volume: Volume, path: Path, description: str = "") -> None:
     voxels = volume.voxels.view(np.uint8) if isinstance(volume, Mask) else volume.voxels
     image = nifti_image(volume.grid, voxels)
     image.header["descrip"] = description
+    save_nifti(image, path)
+
+
+def save_nifti(image: nib.Nifti1Image, path: Path) -> None:
+    """Compressed quickly, and with no date in it."""
     with path.open("wb") as file, gzip.GzipFile("", "wb", 1, file, mtime=0) as stream:
         image.to_stream(stream)
 

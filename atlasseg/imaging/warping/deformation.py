@@ -149,6 +149,8 @@ class Deformation:
     def field_mm(self, grid: Grid | None = None) -> Floats:
         """Each voxel's displacement, on the fixed image's grid or `grid`; shape (*shape, 3)."""
         grid = self._grid(grid)
+        if len(self.stages) == 1 and self.stages[0].is_separable_on(grid):
+            return np.moveaxis(self.stages[0].field_mm(grid), 0, -1)
         field = np.empty((*grid.shape, 3), np.float32)
         for slab in _slabs(grid):
             points_mm = _centres_mm(grid.cropped(slab))

@@ -8,10 +8,11 @@ import numpy as np
 
 from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.grid import Grid, apply_affine
-from atlasseg.imaging.transforms import Affine
+from atlasseg.imaging.transforms import Affine, Spline
 from atlasseg.runtime.errors import RegistrationError
 from atlasseg.runtime.jit import kernel
 
+_WORLD = Grid((1, 1, 1), np.eye(4))
 _TOLERANCE_MM = 1e-4
 _MAX_TRIES = 200
 _MAX_HALVINGS = 4
@@ -50,6 +51,15 @@ class Displacement:
             return self.lattice.to_world(indices), 1 / self._volume_ratios(indices)
         indices = self.lattice.to_index(points_mm)
         return self._forward(indices), self._volume_ratios(indices)
+
+    def is_separable_on(self, grid: Grid) -> bool:
+        """Whether `field_mm` can be used, which is ten times quicker than mapping each voxel."""
+        return self.is_cubic and not self.is_inverted and self.lattice.is_parallel_to(grid)
+
+    def field_mm(self, grid: Grid) -> Floats:
+        """Each voxel's displacement, with shape (3, *grid.shape)."""
+        moved = Affine(self.affine.matrix - np.diag([1, 1, 1, 0]))
+        return Spline(moved, self.lattice, self.offsets_mm).indices_on(grid, _WORLD)
 
     @cached_property
     def _matrix(self) -> Floats:

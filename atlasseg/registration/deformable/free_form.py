@@ -9,7 +9,7 @@ from atlasseg.imaging.resample import rescale
 from atlasseg.imaging.transforms import Affine, Spline, lattice_over
 from atlasseg.imaging.volumes import Image
 from atlasseg.registration.deformable.folding import unfold
-from atlasseg.registration.deformable.lbfgs import minimise
+from atlasseg.registration.deformable.lbfgs import Cost, minimise
 from atlasseg.registration.deformable.penalty import Penalty
 from atlasseg.registration.deformable.similarity import Similarity
 from atlasseg.registration.prepare import at_level
@@ -22,18 +22,30 @@ _OVERLAP_MARGIN_MM = 20.0
 class Objective:
     """The penalty less the integral of LNCC, as a function of the nodes' offsets."""
 
-    def __init__(self, target: Image, atlas: Image, start: Spline, level: SplineLevel) -> None:
+    def __init__(
+        self,
+        target: Image,
+        atlas: Image,
+        start: Spline,
+        level: SplineLevel,
+        rigidity: Cost | None = None,
+    ) -> None:
         self._affine_nodes = start.affine.indices_on(start.lattice, atlas.grid)
         self._per_mm = atlas.grid.inverse[:3, :3]
         spline = start.bases(target.grid), self._nodes(start.offsets_mm)
         self._similarity = Similarity(target.voxels, atlas.voxels, *spline, level.variance_floor)
         self._voxel_mm3 = 1000 * target.grid.voxel_cc
         self._penalty = Penalty(start.lattice, level.bending_mm2, level.stretching)
+        self._rigidity = rigidity
 
     def __call__(self, offsets_mm: Floats) -> tuple[float, Floats]:
         """The cost of these offsets, and its gradient."""
         similarity, by_node = self._similarity(self._nodes(offsets_mm))
         energy, gradient = self._penalty(offsets_mm)
+        if self._rigidity:
+            strain, by_offset = self._rigidity(offsets_mm)
+            energy += strain
+            gradient += by_offset
         gradient -= each_vector(self._voxel_mm3 * self._per_mm.T, by_node)
         return energy - self._voxel_mm3 * similarity, gradient
 
@@ -66,10 +78,15 @@ def register_deformable(
 
 
 def descend(
-    target: Image, atlas: Image, start: Spline, level: SplineLevel, voxel_mm: Floats
+    target: Image,
+    atlas: Image,
+    start: Spline,
+    level: SplineLevel,
+    voxel_mm: Floats,
+    rigidity: Cost | None = None,
 ) -> Spline:
     """One level, on images and nodes that are already at its sizes."""
-    objective = Objective(target, atlas, start, level)
+    objective = Objective(target, atlas, start, level, rigidity)
     least_gain = level.min_gain * 1000 * target.grid.voxel_cc * target.voxels.size
     offsets_mm = minimise(
         objective, start.offsets_mm, level.steps, float(voxel_mm.max()), least_gain

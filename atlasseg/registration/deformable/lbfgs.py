@@ -2,17 +2,21 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from atlasseg.imaging.arrays import Floats
 from atlasseg.runtime.jit import kernel
 
+# Gives its value and its gradient at a point.
+Cost: TypeAlias = Callable[[Floats], tuple[float, Floats]]
+
 _MEMORY = 6
 
 
 def minimise(
-    objective: Callable[[Floats], tuple[float, Floats]],
+    objective: Cost,
     start: Floats,
     evaluations: int,
     max_move: float,

@@ -56,6 +56,23 @@ function placement(view) {
     .translate(-u, -v);
 }
 
+function tinted(colour, tint) {
+  return colour.map((part, n) => part + tint[3] * (tint[n] - part));
+}
+
+// Half way along the blend, the new scan is green and the earlier one magenta: grey where alike.
+function replanColour(grey, axes) {
+  const [earlier, jacobian] = [scan.earlier[state.window], scan.jacobian].map((voxels) =>
+    slicer(voxels, scan.shape, [0, 0, 0], axes),
+  );
+  const [magenta, green] = [Math.min(2 * state.blend, 1), Math.max(2 * state.blend - 1, 0)];
+  return (u, v) => {
+    const [own, other] = [grey(u, v), earlier(u, v)];
+    const colour = [magenta, green, magenta].map((share) => own + share * (other - own));
+    return state.jacobian ? tinted(colour, scan.tints[jacobian(u, v)]) : colour;
+  };
+}
+
 function greyLayer(axes) {
   const [width, height] = axes.slice(1).map((a) => scan.shape[a]);
   const grey = slicer(scan.windows[state.window], scan.shape, [0, 0, 0], axes);
@@ -63,12 +80,14 @@ function greyLayer(axes) {
     .filter((organ) => organ.shown && state.doubt)
     .map((organ) => slicer(organ.codes, organ.shape, organ.start, axes))
     .filter(Boolean);
+  const paint = scan.earlier ? replanColour(grey, axes) : (u, v) => {
+    const tint = 0.2 * doubts.reduce((most, code) => Math.max(most, code(u, v) >> 6), 0);
+    return tinted([grey(u, v), grey(u, v), grey(u, v)], [255, 0, 200, tint]);
+  };
   const image = new ImageData(width, height);
   for (let v = 0, n = 0; v < height; v++) {
     for (let u = 0; u < width; u++) {
-      const tint = 0.2 * doubts.reduce((most, code) => Math.max(most, code(u, v) >> 6), 0);
-      const kept = grey(u, v) * (1 - tint);
-      for (const colour of [255, 0, 200]) image.data[n++] = kept + colour * tint;
+      for (const part of paint(u, v)) image.data[n++] = part;
       image.data[n++] = 255;
     }
   }
@@ -174,7 +193,9 @@ function readControls() {
   state.window = document.querySelector("input[name=window]:checked").value;
   const zoom = Number(document.getElementById("zoom").value);
   if (zoom !== state.zoom) Object.assign(state, { zoom, focus: [...state.at] });
-  state.doubt = document.getElementById("doubt").checked;
+  state.doubt = document.getElementById("doubt")?.checked;
+  state.jacobian = document.getElementById("jacobian")?.checked;
+  state.blend = Number(document.getElementById("blend")?.value);
   for (const box of document.querySelectorAll("input[data-organ]")) {
     scan.organs.find((organ) => organ.name === box.dataset.organ).shown = box.checked;
   }
@@ -182,7 +203,10 @@ function readControls() {
 }
 
 async function start() {
-  for (const name in scan.windows) scan.windows[name] = await untile(scan.windows[name], scan.shape);
+  for (const windows of [scan.windows, scan.earlier]) {
+    for (const name in windows) windows[name] = await untile(windows[name], scan.shape);
+  }
+  if (scan.jacobian) scan.jacobian = await untile(scan.jacobian, scan.shape);
   for (const organ of scan.organs) organ.codes = await untile(organ.codes, organ.shape);
   views.forEach(listen);
   document.addEventListener("input", readControls);

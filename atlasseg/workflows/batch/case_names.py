@@ -1,11 +1,13 @@
 """Gives each case an output folder that is its own, so that no other scan's result is replaced."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 
 from atlasseg.contouring.results import Origin
 from atlasseg.formats.result_files import read_origin
 from atlasseg.formats.sources import Source
 from atlasseg.imaging.cases import joint_digest
+from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output.folder import OutputFolder
 from atlasseg.runtime.paths import real_path
 from atlasseg.runtime.text import as_text
@@ -46,3 +48,11 @@ def folder_name(
             return name
     free = (n for n in names if not (output.is_taken(n) or read_origin(output.path / n)))
     return next(free, f"{source.name}_{code}")
+
+
+def check_apart(sources: Sequence[Source], inputs: Sequence[Path], out: Path) -> None:
+    """With the output beside the inputs, a case's folder could be an input itself."""
+    above = {folder: path for path in inputs for folder in (real_path(path) / "x").parents}
+    for source in sources:
+        if path := above.get(real_path(out / source.name)):
+            raise InputError(f"the output of {source.name} would go into {path}. Change --out")

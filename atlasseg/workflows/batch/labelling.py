@@ -20,10 +20,11 @@ def provenance(recipe_name: str, library_digest: str) -> Provenance:
 
 def as_drawn(organs: Iterable[Contoured]) -> list[Drawn]:
     """The organs that have a mask, each described by its doubts."""
-    return [Drawn(c.organ, c.mask, _description(c), automatic=True) for c in organs if c.mask]
+    return [Drawn(c.organ, c.mask, description(c), automatic=True) for c in organs if c.mask]
 
 
-def _description(contoured: Contoured) -> str:
+def description(contoured: Contoured) -> str:
+    """What an ROI says of itself in the planning system."""
     reasons = "; ".join(contoured.result.reasons)
     words = f"Automatic, REVIEW: {reasons}" if reasons else "Automatic, not reviewed"
     return f"{words}. From {made}" if (made := contoured.result.made_from) else words

@@ -26,7 +26,7 @@ _Failures = RootModel[list[CaseResult]]
 _COLUMNS = (
     "case", "organ", "status", "volume_cc", "atlas_count", "reasons", "slices_z_mm", "patient_id",
     "study_date", "series_uid", "pipeline", "dice_with_automatic", "estimated_dice",
-    "estimated_dice_low", "estimated_dice_high",
+    "estimated_dice_low", "estimated_dice_high", "earlier_volume_cc", "volume_change",
 )  # fmt: skip
 
 
@@ -133,6 +133,7 @@ def _rows(result: CaseResult) -> list[dict[str, object]]:
         | organ.model_dump(include={"status", "volume_cc", "atlas_count", "dice_with_automatic"})
         | {"organ": name, "reasons": "; ".join(organ.reasons), "slices_z_mm": _slices(organ)}
         | organ.estimate_columns()
+        | (organ.carriage.model_dump(include=set(_COLUMNS)) if organ.carriage else {})
         for name, organ in result.organs.items()
     ]
 

@@ -17,28 +17,25 @@ from atlasseg.contouring.verdicts.wording import AtlasCode
 from atlasseg.formats.cases import Case
 from atlasseg.formats.layout.parts import check_choices
 from atlasseg.formats.sources import Source, find_cases
-from atlasseg.imaging.cases import Fingerprint, joint_digest, volume_digest
+from atlasseg.imaging.cases import Fingerprint
 from atlasseg.imaging.grid import Grid
 from atlasseg.runtime.cluster.look_ahead import finish_in_order
 from atlasseg.runtime.cluster.stages import wait_for
 from atlasseg.runtime.cluster.tasks import Compute
 from atlasseg.runtime.errors import AtlassegError, InputError, explained
 from atlasseg.runtime.output.folder import OutputFolder, output_folder
-from atlasseg.runtime.paths import real_path
 from atlasseg.runtime.progress import Progress, notice_first
 from atlasseg.runtime.text import as_text
-from atlasseg.runtime.version import software
 from atlasseg.workflows.batch.atlases import check_each_lends
-from atlasseg.workflows.batch.case_names import folder_name, place_of, unread_name
+from atlasseg.workflows.batch.case_names import check_apart, folder_name, place_of, unread_name
 from atlasseg.workflows.batch.jobs import Job
 from atlasseg.workflows.batch.labelling import provenance
 from atlasseg.workflows.batch.publish import (
     BATCH_FILES,
-    identity_of,
-    stored_result,
     write_case,
     write_summary,
 )
+from atlasseg.workflows.batch.reuse import inputs_digest, origin_of, reusable
 from atlasseg.workflows.batch.session import open_session
 
 _CASES, _ATLASES = "Cases", "Atlases"
@@ -67,7 +64,7 @@ def run_batch(
     next_summary = 0.0
     with output_folder(out, [*cases, *libraries], job.command) as output:
         output.check_files(BATCH_FILES)
-        _check_apart(sources, [*cases, *libraries], out)
+        check_apart(sources, [*cases, *libraries], out)
         # A lone case is read first, so that a bad one is refused at once.
         lone = job.read(sources[0]) if len(sources) == 1 else None
         is_brief = lone is not None and job.recipe.is_brief
@@ -130,14 +127,6 @@ def _try_summary(output: OutputFolder, results: Sequence[CaseResult], progress: 
         progress.notice(f"The summary is not up to date: {error}")
 
 
-def _check_apart(sources: Sequence[Source], inputs: Sequence[Path], out: Path) -> None:
-    """With the output beside the inputs, a case's folder could be an input itself."""
-    above = {folder: path for path in inputs for folder in (real_path(path) / "x").parents}
-    for source in sources:
-        if path := above.get(real_path(out / source.name)):
-            raise InputError(f"the output of {source.name} would go into {path}. Change --out")
-
-
 @dataclass(frozen=True, eq=False)
 class _Running:
     case: Case
@@ -174,18 +163,17 @@ class _Batch:
 
     def _start(self, case: Case, rank: int) -> _Running | CaseResult:
         recipe, scan = self.job.recipe, Fingerprint.of(case.ct)
-        origin = Origin(
-            source=place_of(case.source), scan_digest=scan.digest, **identity_of(case).model_dump()
-        )
+        origin, library = origin_of(case, scan), self.session.library.digest
         result = CaseResult(
             command=self.job.command,
             case=self._folder_name(case.source, origin),
             recipe=recipe.model_dump(mode="json"),
-            inputs_digest=self._inputs_digest(case),
+            inputs_digest=inputs_digest(case, library, self.plan, self.job.digest(case)),
             notices=(*case.notices, *_on_the_voxels(recipe, case.ct.grid)),
             **origin.model_dump(),
         )
-        if stored := self._reusable(result):
+        if stored := reusable(self.output, result, self.progress):
+            self.reused.append(result.case)
             return stored
         try:
             underway = self.session.start(case.ct, case.stack, scan, self.plan, recipe, rank)
@@ -202,29 +190,6 @@ class _Batch:
         if name != source.name:
             self.progress.notice(f"{source.name} is another case's output, so this is {name}")
         return name
-
-    def _inputs_digest(self, case: Case) -> str:
-        planes = case.series.planes if case.series else ()
-        return joint_digest(
-            software(),
-            volume_digest(case.ct),
-            case.series and case.series.patient_and_study(),
-            [(plane.file.text("SOPInstanceUID"), plane.origin_mm.tolist()) for plane in planes],
-            self.session.library.digest,
-            self.plan,
-            self.job.digest(case),
-        )
-
-    def _reusable(self, fresh: CaseResult) -> CaseResult | None:
-        """An earlier run's result for these very inputs. Without one, the folder must be free."""
-        name, stored = fresh.case, stored_result(self.output, fresh.case)
-        if stored and stored.inputs_digest == fresh.inputs_digest:
-            self.reused.append(name)
-            for path in self.output.edited_files(name):
-                self.progress.notice(f"{path}: has been changed since, and is left as it is")
-            return stored
-        self.output.check_replaceable(name)
-        return None
 
     def _finish(self, item: _Running | CaseResult) -> CaseResult:
         skipped = len(self.session.library.atlases)

@@ -16,7 +16,7 @@ from atlasseg.formats.dicom.files import items, lenient, read_whole, text
 from atlasseg.formats.dicom.references import References, check_references, references_of
 from atlasseg.formats.dicom.writing import MANUFACTURER
 from atlasseg.imaging.arrays import Floats
-from atlasseg.imaging.cases import Author, Mark, Structure
+from atlasseg.imaging.cases import NO_CONTOURS, Author, Mark, Structure
 from atlasseg.imaging.planes.filling import fill_roi
 from atlasseg.runtime.errors import reading
 
@@ -230,7 +230,7 @@ def _author(roi: Roi, filled: Structure, structure_set: StructureSet) -> Author:
 
 def _absence(roi: Roi, series: Series) -> str:
     if not roi.types:
-        return "it has no contours"
+        return NO_CONTOURS
     if not roi.contours_mm:
         return "it is points or lines, not a volume"
     return "" if _is_in_frame(roi, series) else "it is in another frame of reference"

@@ -17,7 +17,7 @@ from atlasseg.formats.dicom.references import check_references, references_of
 from atlasseg.formats.dicom.writing import MANUFACTURER
 from atlasseg.formats.limits import check_shape
 from atlasseg.imaging.arrays import Array
-from atlasseg.imaging.cases import Author, Structure
+from atlasseg.imaging.cases import NO_VOXELS, Author, Structure
 from atlasseg.imaging.planes.stack import Stack
 from atlasseg.imaging.resample import resample_mask, within
 from atlasseg.imaging.volumes import Mask
@@ -154,7 +154,7 @@ def _pixels(dataset: Dataset, count: int) -> Iterator[Array]:
 
 def _structure(name: str, layers: list[Mask], stack: Stack, series: Series | None) -> Structure:
     if not layers:
-        return Structure(name, None, "it is empty")
+        return Structure(name, None, NO_VOXELS)
     drawn = stacked(layers, stack)
     mask = stack.on_planes(drawn)
     if series is None:
