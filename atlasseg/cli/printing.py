@@ -96,7 +96,7 @@ def print_result(result: "CaseResult", truth: "Comparison | None" = None) -> Non
         change = organ.carriage.volume_change if organ.carriage else None
         rows.append(
             {
-                "Organ": name,
+                "Organ": organ.roi_name if result.prior else name,
                 "Status": organ.status,
                 "cm³": f"{organ.volume_cc:.2f}",
                 "Change": "" if change is None else f"{change:+.0%}",

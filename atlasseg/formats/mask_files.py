@@ -121,7 +121,8 @@ class _File:
         if mask is None:
             raise not_a_mask(image, self.path) if self.is_organ else _unnamed(image, self.path)
         description = header.description + "".join(each.description for each in header.labels)
-        return [self._structure(self.name, mask if wanted(self.name) else None, description)]
+        structure = self._structure(self.name, mask if wanted(self.name) else None, description)
+        return [replace(structure, colour="".join(each.colour for each in header.labels))]
 
     def _split(
         self, header: Header, labels: Sequence[Label], wanted: Wanted, layers: Sequence[Image] = ()
@@ -142,7 +143,8 @@ class _File:
             # A table lists every label of a data set, and a case need not have them all.
             if masks := list(filter(None, map(regions[label.layer].get, label.values))):
                 mask = union(masks) if wanted(label.name) else None
-                structures.append(self._structure(label.name, mask, label.description))
+                structure = self._structure(label.name, mask, label.description)
+                structures.append(replace(structure, colour=label.colour))
         return structures
 
     def _structure(self, name: str, mask: Mask | None, description: str) -> Structure:

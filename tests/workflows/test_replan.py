@@ -6,11 +6,22 @@ import numpy as np
 import pydicom
 import pytest
 import SimpleITK
-from dicom_making import contour, edit, item, read, save, structure_set, write_image
+from dicom_making import (
+    contour,
+    edit,
+    item,
+    read,
+    save,
+    square,
+    structure_set,
+    write_image,
+    write_series,
+)
 from other_programs import validator_errors
 from second_scan import PATIENTS, Change, SecondScan, errors_mm, write_second_scan
 from selenium.webdriver.common.by import By
 from support import (
+    DICTIONARY,
     files_in,
     mask_of,
     phantom,
@@ -23,10 +34,13 @@ from support import (
 )
 
 from atlasseg.anatomy.skin import skin_outline
-from atlasseg.formats.cases import write_nifti_case
+from atlasseg.formats.cases import read_case, write_nifti_case
+from atlasseg.formats.dicom.choice import Choices
+from atlasseg.formats.sources import find_case
 from atlasseg.imaging.planes.drawing import draw
 from atlasseg.imaging.volumes import Mask
 from atlasseg.metrics.scores import dice
+from atlasseg.workflows.replan.choosing import chosen_rois
 
 HOSTILE = "=<b>Rücken/mark"
 NEW_UIDS = {"SeriesInstanceUID": "2.25.71", "StudyInstanceUID": "2.25.72"}
@@ -228,6 +242,17 @@ def test_the_sites_margins_are_made_anew_from_the_carried_rois(folder, out, tmp_
     assert same_region(mask_of(again, "Unused"), mask_of(again, "Brainstem_PRV03"))
     assert (codes(organs["Unused"]), codes(organs["Larynx_PRV"])) == (["target"], ["no_roi"])
     assert described(again / "rtstruct.dcm")[:-1] == described(out / "rtstruct.dcm")
+
+
+@pytest.mark.parametrize("form", ["seg", "slicer"])
+def test_a_segmentation_keeps_its_own_colours(tmp_path, form):
+    write_series(tmp_path / "case")
+    save(structure_set({"Brainstem": [square(4, 4, 8, 4)]}), tmp_path / "case" / "rs.dcm")
+    (tmp_path / "site.toml").write_text('[organs.Brainstem]\ncolour = "#12c407"')
+    call = "--out", tmp_path / "prior", "--site", tmp_path / "site.toml"
+    run("convert", tmp_path / "case", "--to", form, *call)
+    prior = read_case(find_case(tmp_path / "prior"), Choices(), bool)
+    assert [roi.label.colour for roi in chosen_rois(prior, (), DICTIONARY)] == ["#12c407"]
 
 
 def test_two_patient_ids_are_refused(folder, tmp_path):

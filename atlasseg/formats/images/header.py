@@ -23,6 +23,7 @@ class Label:
     values: tuple[int, ...]
     layer: int = 0
     description: str = ""
+    colour: str = ""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import gzip
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,9 +37,18 @@ def segments_of(fields: Mapping[str, str], layers: int) -> list[Label]:
             (int(fields.get(f"Segment{n}_LabelValue", 1)),),
             int(fields.get(f"Segment{n}_Layer", n if layers > 1 else 0)),
             fields.get(f"Segment{n}_Tags", ""),
+            _colour(fields.get(f"Segment{n}_Color", "")),
         )
         for n in numbers
     ]
+
+
+def _colour(field: str) -> str:
+    """Empty unless it is three numbers from 0 to 1, since a bad colour spoils no segment."""
+    with suppress(ValueError, OverflowError):
+        red, green, blue = (round(255 * float(part)) for part in field.split())
+        return f"#{bytes([red, green, blue]).hex()}"
+    return ""
 
 
 def write_segments(path: Path, grid: Grid, segments: Sequence[Segment]) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -33,6 +34,7 @@ class _Segment:
     name: str
     algorithm: str = ""
     generation: str = ""
+    colour: str = ""
 
 
 def read_segmentation(
@@ -68,7 +70,8 @@ def read_segmentation(
             structures.append(Structure(segment.name, None, "it holds fractions, not a mask"))
         else:
             structure = _structure(segment.name, layers.pop(number, []), stack, series)
-            structures.append(replace(structure, author=_author(segment, structure)))
+            author = _author(segment, structure)
+            structures.append(replace(structure, author=author, colour=segment.colour))
     return as_reviewed(structures), notices
 
 
@@ -91,6 +94,7 @@ def _segments(dataset: Dataset) -> dict[int, _Segment]:
             text(entry, "SegmentLabel") or f"Segment {entry.SegmentNumber}",
             text(entry, "SegmentAlgorithmType").upper(),
             text(entry, "SegmentAlgorithmName"),
+            _colour(entry),
         )
         for entry in entries
     }
@@ -99,6 +103,16 @@ def _segments(dataset: Dataset) -> dict[int, _Segment]:
     if _is_label_map(dataset):
         segments.pop(_background(dataset), None)
     return segments
+
+
+def _colour(segment: Dataset) -> str:
+    """Empty if it has none that can be read, since a bad colour spoils no segment."""
+    from highdicom.color import CIELabColor  # Slow to import, and few runs need it.
+
+    with suppress(TypeError, ValueError):
+        lab = CIELabColor.from_dicom_value(segment.get("RecommendedDisplayCIELabValue", ()))
+        return f"#{bytes(lab.to_rgb(clip=True)).hex()}"
+    return ""
 
 
 def _named(segments: dict[int, _Segment], number: int) -> _Segment:
