@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from atlasseg.anatomy.skin import filled, skin_outline
-from atlasseg.imaging.contrast import GreyWindow, windowed
-from atlasseg.imaging.grid import Grid
+from atlasseg.imaging.contrast import AIR, GreyWindow, windowed
+from atlasseg.imaging.grid import Grid, bounding_window
 from atlasseg.imaging.morphology import grown
 from atlasseg.imaging.planes.stack import Stack
-from atlasseg.imaging.resample import resample_mask
+from atlasseg.imaging.resample import resample_mask, warp
 from atlasseg.imaging.scans import WorkingScan
 from atlasseg.imaging.transforms import Affine, Spline, lattice_over
 from atlasseg.imaging.volumes import AIR_HU, Image, Mask
@@ -24,8 +24,13 @@ from atlasseg.registration.deformable.rigidity import Rigidity
 from atlasseg.registration.prepare import at_level, prepare
 from atlasseg.registration.register import check_plausible
 from atlasseg.registration.settings import AffineLevel, SplineLevel
+from atlasseg.runtime.errors import RegistrationError
 
 BONE_HU = 200
+# The uppermost part of what both scans show is the skull, which no pose or diet changes.
+SKULL_MM = 80.0
+# On the wide window. The two matches of a symmetric phantom differ by a third of this.
+_CHANCE_DIFFERENCE = 0.005
 # The brain shows little but noise, which a deformation would follow if the skull did not hold it.
 _ENCLOSED = np.float32(0.75)
 _BONE_VOXEL_MM = 2.0
@@ -61,9 +66,10 @@ class _Level:
         )
 
 
-_RIGID_LEVELS = [
-    AffineLevel.model_validate({"voxel": voxel, "rigid_steps": 5}) for voxel in ("9 mm", "5 mm")
-]
+_RIGID_LEVELS, _SKULL_LEVELS = (
+    [AffineLevel.model_validate({"voxel": voxel, "rigid_steps": 5}) for voxel in voxels]
+    for voxels in (("9 mm", "5 mm"), ("5 mm", "3 mm"))
+)
 # A cell of the coarse levels holds several bones, which must be free to move apart.
 _LEVELS = (
     _Level(8, 48, steps=25, bending_mm2=30, stretching=0.02, rigidity=0),
@@ -97,10 +103,38 @@ def prepare_patient(ct: Image, stack: Stack | None = None) -> PatientScan:
 
 def match_rigidly(fixed: PatientScan, moving: PatientScan) -> Affine:
     """Raises `RegistrationError` if there is no plausible match."""
-    images = fixed.working.windowed, moving.working.windowed
-    rigid = register_affine(*images, start_pose(*images), _RIGID_LEVELS, fixed.hu.grid.spacing_mm)
+    rigid = _rigid(fixed.working.windowed, moving.working.windowed)
     check_plausible(rigid)
     return rigid
+
+
+def is_mirrored(fixed: PatientScan, moving: PatientScan, rigid: Affine) -> bool:
+    """Whether the two skulls fit better once one scan's left and right are exchanged.
+
+    Only a rigid match shows that, since a deformation makes any head fit its mirror image.
+    """
+    ours, theirs = fixed.working.windowed, moving.working.windowed
+    try:
+        mirrored = _skull_difference(ours, theirs.mirrored(), _rigid(ours, theirs.mirrored()))
+        return _skull_difference(ours, theirs, rigid) > 1.05 * mirrored + _CHANCE_DIFFERENCE
+    except RegistrationError:
+        return False
+
+
+def _rigid(fixed: Image, moving: Image) -> Affine:
+    start = start_pose(fixed, moving)
+    return register_affine(fixed, moving, start, _RIGID_LEVELS, fixed.grid.spacing_mm)
+
+
+def _skull_difference(fixed: Image, moving: Image, start: Affine) -> float:
+    """The mean difference in the top of what both scans show, once that is matched by itself."""
+    _, reach = warp(moving, fixed.grid, start)
+    *sides, slices = bounding_window(reach.voxels & (fixed.voxels > AIR / 2))
+    lowest = max(slices.stop - round(SKULL_MM / fixed.grid.spacing_mm[2]), slices.start)
+    skull = fixed.cropped((*sides, slice(lowest, slices.stop)))
+    rigid = register_affine(skull, moving, start, _SKULL_LEVELS, fixed.grid.spacing_mm)
+    warped, reach = warp(moving, skull.grid, rigid)
+    return float(np.abs(warped.voxels - skull.voxels)[reach.voxels].mean())
 
 
 def deform(

@@ -15,10 +15,12 @@ from atlasseg.contouring.replanning.rois import EarlierRoi
 from atlasseg.contouring.verdicts.shape import pieces
 from atlasseg.imaging.cases import Author, Structure
 from atlasseg.imaging.grid import Grid, translation
+from atlasseg.imaging.planes.specks import holes_of
+from atlasseg.imaging.resample import resample_mask
 from atlasseg.imaging.transforms import IDENTITY, Affine, Spline, lattice_over
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.registration.deformable.rigidity import Rigidity
-from atlasseg.registration.same_patient import prepare_patient
+from atlasseg.registration.same_patient import is_mirrored, match_rigidly, prepare_patient
 
 GRID = Grid.from_spacing((40, 40, 14), (1, 1, 3))
 
@@ -77,6 +79,48 @@ def test_a_flat_top_half_way_between_two_slices_does_not_break_into_specks():
     wobbling = spline(GRID, lambda points: noise([0, 0, 1.5], 0.05, points.shape))
     carried = carried_mask(Mask(GRID, voxels).trimmed(), GRID, wobbling)
     assert max(ndimage.label(each)[1] for each in carried.voxels.T) == 1
+
+
+def turned_by(degrees, shift_mm=(0.4, 0.3, 1.3)):
+    """About the middle of the grid, so that the new slices cut the old ones."""
+    turn, middle_mm = np.eye(4), GRID.corners_mm.mean(axis=0)
+    turn[:3, :3] = Rotation.from_euler("x", degrees, degrees=True).as_matrix()
+    return spline(
+        GRID, affine=Affine(translation(middle_mm + shift_mm) @ turn @ translation(-middle_mm))
+    )
+
+
+@pytest.mark.parametrize("degrees", [0, 5, 10])
+def test_a_thin_sloping_wall_stays_one_closed_ring_on_each_slice(degrees):
+    i, j, k = np.indices(GRID.shape)
+    from_wall = np.hypot(i - 20, j - 20) - (4 + k)
+    funnel = Mask(GRID, (from_wall > 0) & (from_wall < 2))
+    carried = resample_mask(carried_mask(funnel.trimmed(), GRID, turned_by(degrees)), GRID)
+    for pixels in carried.voxels.T[3:-3]:
+        assert ndimage.label(pixels)[1] == 1
+        assert ndimage.label(~pixels, np.ones((3, 3)))[1] == 2
+    assert carried.volume_cc == pytest.approx(funnel.volume_cc, rel=0.15)
+
+
+@pytest.mark.parametrize("shift_mm", [0.7, 1.5, 2.2])
+def test_a_small_hole_is_kept(shift_mm):
+    voxels = np.zeros(GRID.shape, bool)
+    voxels[5:35, 5:35, 2:12] = True
+    voxels[18:20, 18:20, 6] = False
+    carried = carried_mask(Mask(GRID, voxels).trimmed(), GRID, turned_by(0, (0.4, 0.3, shift_mm)))
+    assert holes_of(carried).voxels.sum() == 4
+
+
+def test_a_thin_nerve_that_crosses_the_new_slices_stays_in_one_piece():
+    voxels = np.zeros(GRID.shape, bool)
+    voxels[19, 3:37, 6] = True
+    assert len(pieces(carried_mask(Mask(GRID, voxels).trimmed(), GRID, turned_by(12)))) == 1
+
+
+def test_none_of_many_small_pieces_is_lost():
+    voxels = np.zeros(GRID.shape, bool)
+    voxels[4:36:5, 4:36:5, 6] = True
+    assert len(pieces(carried_mask(Mask(GRID, voxels).trimmed(), GRID, turned_by(8)))) == 49
 
 
 @pytest.fixture(scope="module")
@@ -143,6 +187,24 @@ def test_the_end_of_either_scan_is_found(scan):
     whole = phantom(100).masks["Parotid_L"]
     half = whole.cropped(whole.grid.window_round(upper.working.grid.corners_mm))
     assert codes(scan, earlier=upper, mask=half) == ["cut_by_prior"]
+
+
+def test_a_cord_that_stops_with_the_earlier_scan_is_short_on_a_longer_one(scan):
+    upper, whole = cut_at("SpinalCord", lambda k: (k, None)), phantom(100).masks["SpinalCord"]
+    half = whole.cropped(whole.grid.window_round(upper.working.grid.corners_mm))
+    assert codes(scan, "SpinalCord", earlier=upper, mask=half) == ["cut_by_prior"]
+    assert codes(upper, "SpinalCord", mask=half) == []
+
+
+def test_a_mirrored_scan_is_told_from_a_true_one_unless_the_head_is_symmetric(scan):
+    def seems_mirrored(new, earlier):
+        return is_mirrored(new, earlier, match_rigidly(new, earlier))
+
+    ct = phantom(100).ct.reoriented()
+    assert seems_mirrored(prepare_patient(ct.mirrored()), scan)
+    assert not seems_mirrored(scan, scan)
+    even = Image(ct.grid, np.maximum(ct.voxels, ct.voxels[::-1]))
+    assert not seems_mirrored(prepare_patient(even.mirrored()), prepare_patient(even))
 
 
 def test_a_contour_that_nobody_reviewed_is_not_made_good_by_carrying_it(scan):

@@ -23,6 +23,7 @@ from atlasseg.metrics.scores import dice
 
 # An outline that differs more from the skin holds something else too, such as a bolus or a couch.
 _SKIN_DICE = 0.97
+_NEAR_END_MM = 10.0
 
 
 def carry_roi(roi: EarlierRoi, pair: Pair) -> CarriedRoi:
@@ -105,8 +106,10 @@ def _on_the_skulls(pair: Pair) -> Iterator[Finding]:
 def _on_its_ends(
     roi: EarlierRoi, earlier: Mask, mask: Mask, edges: list[str], pair: Pair
 ) -> Iterator[Finding]:
-    """A tube leaves most scans at the bottom, which is no fault."""
-    excused = {"lower"} if roi.anatomy and roi.anatomy.tube else set()
+    """A tube leaves most scans at the bottom, which is no fault if it leaves the new one too."""
+    grid = pair.new.working.grid
+    above_mm = grid.to_index(mask.grid.corners_mm)[:, 2].min() * grid.spacing_mm[2]
+    excused = {"lower"} if roi.anatomy and roi.anatomy.tube and above_mm < _NEAR_END_MM else set()
     ends = {"lower": 0, "upper": mask.grid.shape[2] - 1}
     for edge in edges:
         if edge not in excused:

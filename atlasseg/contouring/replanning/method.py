@@ -8,8 +8,13 @@ from atlasseg.contouring.replanning.pair import Pair, compared
 from atlasseg.contouring.replanning.rois import CarriedRoi, EarlierRoi
 from atlasseg.imaging.transforms import Affine, Spline
 from atlasseg.registration.register import FAILURES
-from atlasseg.registration.same_patient import PatientScan, deform, match_rigidly
+from atlasseg.registration.same_patient import PatientScan, deform, is_mirrored, match_rigidly
 from atlasseg.runtime.scheduling import Pending, Runner
+
+_MIRRORED = (
+    "the two skulls fit better if one is mirrored, so one scan has left and right exchanged, "
+    "or they are of two patients. Check each CT's orientation"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +36,7 @@ def carry_over(
     rigid = runner.run(match_rigidly, new, earlier)
     forward = runner.run(deform, new, earlier, rigid)
     backward = runner.run(_reverse, new, earlier, rigid)
+    mirrored = runner.run(is_mirrored, new, earlier, rigid)
     pending = runner.run(compared, new, earlier, forward, backward)
     try:
         pair = pending.result()
@@ -38,6 +44,8 @@ def carry_over(
         return Replanned(error=f"the two scans could not be registered: {error}")
     if pair.refusal:
         return Replanned(error=pair.refusal)
+    if mirrored.result():
+        return Replanned(error=_MIRRORED)
     carried = [runner.run(carry_roi, runner.send(roi), pending) for roi in rois]
     return Replanned(pair, tuple(each.result() for each in carried))
 

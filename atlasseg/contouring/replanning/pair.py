@@ -12,15 +12,13 @@ from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.imaging.warping.deformation import Deformation
 from atlasseg.registration.affine.fitting import fit_rigid, fit_trimmed
 from atlasseg.registration.prepare import at_level
-from atlasseg.registration.same_patient import BONE_HU, PatientScan
+from atlasseg.registration.same_patient import BONE_HU, SKULL_MM, PatientScan
 from atlasseg.runtime.errors import RegistrationError
 
 _VOXEL_MM = 2.0
 _WINDOW_MM = 3.0
 # On the wide window: noise, and differences of 40 HU or so in soft tissue, are no mismatch.
 _VARIANCE_FLOOR = 0.02
-# Of the bone that both scans show, the uppermost is the skull, which no pose or diet changes.
-_SKULL_MM = 80.0
 _SKULL_POINTS = 5000
 # Between two patients the misfit is 1.9 mm or more, and the bones' match is under 0.88.
 _MAX_SKULL_MISFIT_MM, _MIN_BONE_MATCH = 1.2, 0.9
@@ -86,7 +84,7 @@ def compared(new: PatientScan, earlier: PatientScan, forward: Spline, backward: 
 
 def _skull_misfit_mm(bone: Mask, deformation: Deformation) -> float:
     points_mm = bone.points_mm()
-    skull_mm = points_mm[points_mm[:, 2] > points_mm[:, 2].max() - _SKULL_MM]
+    skull_mm = points_mm[points_mm[:, 2] > points_mm[:, 2].max() - SKULL_MM]
     skull_mm = skull_mm[:: len(skull_mm) // _SKULL_POINTS + 1]
     landed_mm = deformation.map(skull_mm)
     as_one_mm = Affine(fit_trimmed(skull_mm, landed_mm, fit_rigid)).map(skull_mm)
