@@ -69,10 +69,12 @@ def slices_near(points_mm: Floats, mask: Mask, limit_mm: float) -> Ints:
     boxed = ((indices >= -margin) & (indices <= np.add(mask.grid.shape, margin))).all(axis=1)
     if not boxed.any():
         return np.zeros(0, int)
-    near = indices[boxed][distances_mm(points_mm[boxed], mask) <= limit_mm]
+    # Of a whole body, only the little that lies round the points is worth searching.
+    part = mask.cropped(mask.grid.window_round(points_mm[boxed], limit_mm))
+    near = indices[boxed][distances_mm(points_mm[boxed], part) <= limit_mm]
     return np.asarray(np.clip(np.round(near[:, 2]), 0, mask.grid.shape[2] - 1), int)
 
 
 def distances_mm(points_mm: Floats, mask: Mask) -> Floats:
     """From each point to the nearest voxel centre of the mask."""
-    return np.asarray(KDTree(mask.points_mm()).query(points_mm)[0])
+    return np.asarray(KDTree(mask.points_mm(), balanced_tree=False).query(points_mm)[0])
