@@ -21,7 +21,7 @@ from atlasseg.imaging.arrays import Bools, Floats
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.local_statistics import smoothed
 from atlasseg.imaging.morphology import grown
-from atlasseg.imaging.planes.specks import holes_of
+from atlasseg.imaging.planes.specks import holes_of, necks_lost
 from atlasseg.imaging.volumes import Image, Mask
 
 # No prior is so sure that the atlases cannot overrule it.
@@ -34,6 +34,8 @@ _EVENING_MM, _EVENING_VOXELS = 1.5, 0.5
 # A bone has thin tips, which the CT shows well enough to keep.
 _BONE_SHARE = 2 / 3
 _HOLE_VOTE, _HOLE_WALL_MM = 0.25, 2.0
+# A piece of an organ in pieces: a smaller one is a speck, and a larger one outlasts a blur.
+_LEAST_PIECE_CC, _SAFE_PIECE_CC = 0.02, 0.5
 _FACES = ndimage.generate_binary_structure(3, 1).astype(np.float32)
 _FACES[1, 1, 1] = 0
 
@@ -89,7 +91,12 @@ def fuse(
 
 
 def evened(
-    fusion: Fusion, labels: PropagatedLabels, atlas_voxel_mm: Floats, *, bone: bool = False
+    fusion: Fusion,
+    labels: PropagatedLabels,
+    atlas_voxel_mm: Floats,
+    *,
+    bone: bool = False,
+    in_pieces: bool = False,
 ) -> Image:
     """The support with the same volume, smoothed enough to hide the steps of the atlases' voxels.
 
@@ -99,13 +106,29 @@ def evened(
     support, done_mm = fusion.support, fusion.smoothing_mm * np.sqrt(len(labels.shares))
     wanted_mm = np.maximum(_EVENING_VOXELS * atlas_voxel_mm, _EVENING_MM)
     wanted_mm = wanted_mm * (_BONE_SHARE if bone else 1)
-    if wanted_mm.max() > done_mm:
-        wanted_mm = np.minimum(wanted_mm, _MAX_DEPTH_SHARE * _depth_mm(labels))
     if wanted_mm.max() <= done_mm:
         return support
-    blurred = smoothed(support, np.sqrt(np.maximum(wanted_mm**2 - done_mm**2, 0)))
-    even = _with_volume(blurred, float((support.voxels >= 0.5).sum()))
-    return Image(support.grid, np.where(_round_holes(fusion.vote), support.voxels, even.voxels))
+    limit_mm = _MAX_DEPTH_SHARE * _depth_mm(labels)
+    if limit_mm <= done_mm:
+        return support
+    sigma_mm = np.sqrt(np.maximum(np.minimum(wanted_mm, limit_mm) ** 2 - done_mm**2, 0))
+    plain = Mask(support.grid, support.voxels >= 0.5)
+    even = _with_volume(smoothed(support, sigma_mm), float(plain.voxels.sum()))
+    spared = _round_holes(fusion.vote)
+    if limit_mm < wanted_mm.max():
+        necks = necks_lost(plain, Mask(even.grid, even.voxels >= 0.5))
+        spared |= grown(necks.voxels, (1, 1, 1))
+    if in_pieces:
+        spared |= grown(_lesser_pieces(plain), (1, 1, 1))
+    return Image(support.grid, np.where(spared, support.voxels, even.voxels))
+
+
+def _lesser_pieces(mask: Mask) -> Bools:
+    """A blur that keeps the whole volume would give theirs to the largest."""
+    pieces, _ = ndimage.label(mask.voxels, np.ones((3, 3, 3)))
+    volumes_cc = np.bincount(pieces[mask.voxels], minlength=1) * mask.grid.voxel_cc
+    is_lesser = volumes_cc < min(_SAFE_PIECE_CC, volumes_cc.max())
+    return np.asarray((is_lesser & (volumes_cc >= _LEAST_PIECE_CC))[pieces])
 
 
 def _round_holes(vote: Image) -> Bools:

@@ -5,9 +5,10 @@ import pydicom
 import pytest
 from commands import run
 from outline_measures import loops_by_roi, measures_of, outlines_mm
+from scipy import ndimage
 from support import DICTIONARY, linked, smooth_noise, still_atlas
 
-from atlasseg.anatomy.skin import skin_outline
+from atlasseg.anatomy.skin import _opened, skin_outline
 from atlasseg.contouring.verdicts.judge import Contoured, judge_union, verdict
 from atlasseg.formats.text.recipes import read_recipe
 from atlasseg.fusion.fuse import evened, fuse
@@ -15,7 +16,7 @@ from atlasseg.fusion.labels import FULL, PropagatedLabels
 from atlasseg.fusion.propagation import propagate
 from atlasseg.fusion.settings import Staple, Vote
 from atlasseg.imaging.grid import Grid
-from atlasseg.imaging.planes.specks import holes_of
+from atlasseg.imaging.planes.specks import despeckled, holes_of
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.metrics.scores import dice
 
@@ -28,10 +29,10 @@ def ball(grid, radius_mm, centre_mm=0.0):
     return Mask(grid, np.linalg.norm(points_mm - centre_mm, axis=-1) <= radius_mm)
 
 
-def plain_and_even(mask, settings):
+def plain_and_even(mask, settings, **organ):
     labels = propagate([still_atlas(mask)], SCAN)
     fusion = fuse(labels, settings)
-    supports = fusion.support, evened(fusion, labels, mask.grid.spacing_mm)
+    supports = fusion.support, evened(fusion, labels, mask.grid.spacing_mm, **organ)
     return (Mask(SCAN, each.voxels >= 0.5) for each in supports)
 
 
@@ -62,6 +63,21 @@ def test_an_organ_of_a_few_voxels_or_one_slice_stays(box):
     assert np.array_equal(even.voxels, voxels)
 
 
+@pytest.mark.parametrize("radius_mm", [2.2, 3])
+def test_an_organ_in_pieces_keeps_a_small_one(radius_mm):
+    small = ball(SCAN, radius_mm, (20, 0, 1)).voxels
+    _, even = plain_and_even(Mask(SCAN, ball(SCAN, 12).voxels | small), Vote(), in_pieces=True)
+    assert even.voxels[small].all()
+    assert ndimage.label(despeckled(even).voxels)[1] == 2
+
+
+def test_a_nerve_is_not_broken_where_it_is_thinnest():
+    voxels = np.zeros(SCAN.shape, bool)
+    voxels[30:35, 10:25, 9:12] = voxels[31, 25:31, 9] = voxels[30:35, 31:45, 10:13] = True
+    _, even = plain_and_even(Mask(SCAN, voxels), Vote())
+    assert ndimage.label(despeckled(even).voxels, np.ones((3, 3, 3)))[1] == 1
+
+
 def test_a_consensus_that_is_smooth_already_is_left_alone():
     centres_mm = np.random.default_rng(0).normal(0, 2, (10, 3))
     shares = np.array([ball(SCAN, 20, each).voxels for each in centres_mm]) * np.uint8(FULL)
@@ -89,6 +105,13 @@ def test_the_body_has_no_burrs_where_a_mesh_touches_it():
     assert found.loops == 12
     assert found.degrees_per_cm < 60
     assert dice(body, Mask(grid, radii_mm < 60)) > 0.99
+
+
+@pytest.mark.parametrize("side_mm", [1, 4, 5, 15, 99])
+def test_the_bodys_opening_is_scipys(side_mm):
+    voxels = smooth_noise(np.random.default_rng(0), (40, 30, 4), 4) > -0.5
+    plain = ndimage.binary_opening(voxels, np.ones((side_mm, max(round(side_mm / 2), 1), 1)))
+    assert np.array_equal(_opened(voxels, side_mm, np.array([1, 2, 3])), plain)
 
 
 @pytest.mark.parametrize("recipe", ["default", "steps-2015"])

@@ -93,7 +93,10 @@ class Draft:
     def uncorrected(self) -> Image:
         """The support as it is cut where no corrector has a say."""
         voxels_mm = [atlas.mask.grid.spacing_mm for atlas in self.lenders.values()]
-        return evened(self.fusion, self.labels, np.median(voxels_mm, axis=0), bone=self.organ.bone)
+        organ, voxel_mm = self.organ, np.median(voxels_mm, axis=0)
+        return evened(
+            self.fusion, self.labels, voxel_mm, bone=organ.bone, in_pieces=organ.in_pieces
+        )
 
     def corrected(self, chances: Sequence[Image]) -> Image:
         """The support under these chances, or the fusion's own if there are none."""

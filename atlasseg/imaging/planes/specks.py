@@ -52,6 +52,12 @@ def holes_of(mask: Mask) -> Mask:
     return _as_mask(_those(gaps, sizes > 0), mask.grid)
 
 
+def necks_lost(before: Mask, after: Mask) -> Mask:
+    """What held the parts of `after` together in `before`, which has the same grid."""
+    voxels = _in_slices(after)
+    return _as_mask(_links(_in_slices(before) & ~voxels, voxels), after.grid)
+
+
 def _in_slices(mask: Mask) -> Bools:
     """Indexed slice first, with a rim that makes each slice's outside one region."""
     return np.pad(np.ascontiguousarray(mask.voxels.T), 1)
