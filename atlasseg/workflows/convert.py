@@ -89,17 +89,18 @@ def _drawn(case: Case, namings: Sequence[Naming], dictionary: Dictionary) -> lis
     taken: set[str] = set()
     drawn: list[Drawn | None] = []
     for structure, naming in zip(case.structures, namings, strict=True):
+        automatic = structure.author is Author.ATLASSEG
         if structure.mask is None:
             drawn.append(None)
         elif naming.organ:
-            automatic = structure.author is Author.ATLASSEG
             drawn.append(Drawn(dictionary[naming.organ], structure.mask, automatic=automatic))
         else:
             name = safe_name(structure.name, dictionary, taken)
             colour = other_colour(len(taken))
             kind = "EXTERNAL" if names_body(name) else ""
             taken.add(name.casefold())
-            drawn.append(Drawn(Organ(name, name, colour, roi_type=kind), structure.mask))
+            other = Organ(name, name, colour, roi_type=kind)
+            drawn.append(Drawn(other, structure.mask, automatic=automatic))
     return drawn
 
 

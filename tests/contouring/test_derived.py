@@ -15,7 +15,7 @@ from atlasseg.contouring.verdicts.findings import finding
 from atlasseg.contouring.verdicts.judge import Contoured, failed, verdict
 from atlasseg.contouring.verdicts.wording import Code
 from atlasseg.formats.text.site import Site
-from atlasseg.imaging.cases import Author, Structure
+from atlasseg.imaging.cases import NO_CONTOURS, Author, Structure
 from atlasseg.imaging.margins.margin import Margin
 from atlasseg.imaging.planes.stack import Stack
 from atlasseg.imaging.volumes import Mask
@@ -146,9 +146,36 @@ def test_a_misspelt_organ_gets_a_suggestion(made):
 
 def test_a_star_takes_every_match_and_their_remarks(made):
     gappy = Structure("ptv [54]", region(POINTS[..., 2] > 0), notices=("2 slices are empty",))
-    spared = made(USUAL.replace('PTV"', 'PTV*"'), own=[PTV, gappy])["Parotid_L-PTV"]
+    spared = made(STARRED, own=[PTV, gappy])["Parotid_L-PTV"]
     assert spared.mask.volume_cc == pytest.approx(PAROTID.mask.volume_cc / 4)
     assert spared.result.reasons == ("ptv [54]: 2 slices are empty",)
+
+
+STARRED = USUAL.replace('PTV"', 'PTV*"')
+
+
+def test_a_star_goes_on_past_an_empty_roi_but_not_past_a_damaged_one(made):
+    blank, lost = Structure("PTV60", None, NO_CONTOURS), Structure("PTV54", None, "it is damaged")
+    spared = made(STARRED, own=[PTV, blank])["Parotid_L-PTV"]
+    assert spared.mask.volume_cc == pytest.approx(PAROTID.mask.volume_cc / 2)
+    assert spared.result.reasons == ("PTV60: it has no contours",)
+    assert made(STARRED, own=[blank])["Parotid_L-PTV"].mask is None
+    assert made(STARRED, own=[PTV, lost])["Parotid_L-PTV"].mask is None
+
+
+@pytest.mark.parametrize(
+    ("table", "name", "share"),
+    [
+        ('of = ["CTV"]', "PTV_high", 1 / 4),
+        ('of = ["PTV*"]', "ptv_high", 1 / 2),
+        ('of = ["PTV"]', "PTV_high_auto", 1 / 2),
+        ('of = ["CTV"]\nminus = ["PTV*"]', "PTV_high", 1 / 2),
+    ],
+)
+def test_a_star_passes_over_only_what_the_site_makes_from_its_matches(made, table, name, share):
+    own = [PTV, Structure(name, region(POINTS[..., 2] > 0))]
+    spared = made(f"{STARRED}\n[derived.PTV_high]\n{table}", own=own)["Parotid_L-PTV"]
+    assert spared.mask.volume_cc == pytest.approx(share * PAROTID.mask.volume_cc)
 
 
 def test_a_margin_that_is_cut_or_lost_says_so(made):
@@ -171,7 +198,7 @@ def test_a_margin_that_is_cut_or_lost_says_so(made):
     [
         ("automatic", [PAROTID], ["Lt Parotid"], "Parotid_L", 1),
         ("physician", [PAROTID], ["Lt Parotid"], "the case's 'Lt Parotid'", 1),
-        ("physician", [PAROTID], [], "Parotid_L", 0),
+        ("physician", [PAROTID], [], "Parotid_L", 1),
         ("automatic", [], ["Lt Parotid"], "the case's 'Lt Parotid'", 0),
     ],
 )

@@ -12,7 +12,7 @@ from closed_forms import (
     grid_of,
     sphere,
 )
-from support import random_grid, reordered, same_region
+from support import random_grid, reordered, same_region, smooth_noise
 
 from atlasseg.imaging.margins.growing import with_margin
 from atlasseg.imaging.margins.margin import Margin
@@ -88,6 +88,15 @@ def test_feet_first_and_any_order_of_axes_give_the_same(order, flips):
     other = reordered(drawn(sphere(8), grid), order, flips)
     found = with_margin(other, UNEVEN, Stack.of_grid(other.grid))
     assert same_region(found, grown(sphere(8), grid, UNEVEN))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_margin_of_whole_slices_goes_no_slice_further(seed):
+    grid = grid_of((1, 1, 3), side_mm=50)
+    voxels = smooth_noise(np.random.default_rng(seed), grid.shape, (3, 3, 1)) > 1
+    found = with_margin(Mask(grid, voxels), Margin(superior=3), Stack.of_grid(grid))
+    voxels[..., 1:] |= voxels[..., :-1].copy()
+    assert np.array_equal(resample_mask(found, grid).voxels, voxels)
 
 
 def test_a_single_slice_keeps_its_thickness():

@@ -18,9 +18,11 @@ from atlasseg.formats.dicom.contours.rtstruct_writer import Drawn, Provenance, w
 from atlasseg.formats.sources import find_case
 from atlasseg.formats.text.recipes import read_recipe
 from atlasseg.formats.text.site import read_site
+from atlasseg.imaging.cases import Author
 from atlasseg.imaging.resample import resample_mask
 from atlasseg.imaging.volumes import Mask
 from atlasseg.workflows.batch.merging import MergingJob
+from atlasseg.workflows.convert import convert
 from atlasseg.workflows.demo import EXAMPLE_SITE
 
 DERIVED = ["SpinalCord_PRV05", "Brainstem_PRV03", "Skin", "Parotid_L-PTV", "Parotid_R-PTV"]
@@ -102,6 +104,14 @@ def test_check_judges_only_the_physicians_in_a_merged_set(merged, planned, atlas
         "check", case, "--atlases", atlases, "--out", tmp_path / "out", "--pipeline", "fast", *asked
     )
     assert list(result_of(tmp_path / "out" / "patient")["organs"]) == ["SpinalCord"]
+
+
+def test_convert_keeps_the_mark_of_all_that_was_merged_in(merged, planned, tmp_path):
+    case = shutil.copytree(planned, tmp_path / "patient")
+    shutil.copy(merged / "rtstruct.dcm", case)
+    convert(case, tmp_path / "out", "nifti")
+    found = read(tmp_path / "out").structures
+    assert {each.name for each in found if each.author is Author.OTHER} == {"SpinalCord", "PTV70"}
 
 
 def test_python_gives_the_same_and_their_contours_touch_no_organ(

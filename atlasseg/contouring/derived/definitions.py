@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 
 from atlasseg.anatomy.naming import names_body, organ_named
 from atlasseg.anatomy.organs import Dictionary, Organ
+from atlasseg.anatomy.suffixes import stands_for
 from atlasseg.imaging.margins.margin import Margin
 
 Preference: TypeAlias = Literal["automatic", "physician"]
@@ -55,6 +56,14 @@ class Derived:
     def parts(self) -> tuple[Part, ...]:
         """All that it needs."""
         return *self.of, *self.within, *self.minus
+
+    def is_called(self, roi_name: str) -> bool:
+        """Whether an ROI has its name, in any case, or with the suffix of a merge."""
+        return stands_for(roi_name.strip().casefold(), self.organ.roi_name.casefold())
+
+    def draws_on(self, pattern: Part) -> bool:
+        """Whether it is made from what a `*` takes, as a ring is from a PTV."""
+        return pattern in self.parts or any(pattern.matches(part.name) for part in self.of)
 
 
 def needed_for(names: Collection[str], derived: Sequence[Derived]) -> tuple[Derived, ...]:

@@ -23,10 +23,9 @@ def derive(derived: Sequence[Derived], stock: Stock, scan: Stack) -> list[Contou
     Every mask lies on the scan's lattice. `Stack.of_grid` serves for a scan that is not DICOM.
     """
     made: dict[str, Contoured] = {}
-    roi_names = {each.organ.roi_name for each in derived}
     for each in derived:
         of, within, minus = (
-            [_find(part, each, stock, made, roi_names) for part in parts]
+            [_find(part, each, stock, made, derived) for part in parts]
             for parts in (each.of, each.within, each.minus)
         )
         made[each.organ.name] = _judged(_Making(each, _joined(of), within, _joined(minus)), scan)
@@ -34,12 +33,16 @@ def derive(derived: Sequence[Derived], stock: Stock, scan: Stack) -> list[Contou
 
 
 def _find(
-    part: Part, whole: Derived, stock: Stock, made: Mapping[str, Contoured], roi_names: set[str]
+    part: Part,
+    whole: Derived,
+    stock: Stock,
+    made: Mapping[str, Contoured],
+    derived: Sequence[Derived],
 ) -> list[Found]:
     if part.is_derived:
         return [Found(made[part.name])]
     if part.is_roi:
-        return stock.rois(part, roi_names)
+        return stock.rois(part, derived)
     return [stock.organ(organ, whole.prefer) for organ in part.organs]
 
 
@@ -72,13 +75,13 @@ class _Making:
 
 
 def _listed(parts: Sequence[Found]) -> str:
-    return " and ".join(map(str, parts))
+    return " and ".join(str(each) for each in parts if each.needed)
 
 
 def _judged(making: _Making, scan: Stack) -> Contoured:
     organ, parts = making.derived.organ, [each.contoured for each in making.parts]
     mask, findings = None, _carried(parts)
-    if all(part.mask for part in parts):
+    if all(each.contoured.mask for each in making.parts if each.needed):
         mask, own = _shaped(making, scan)
         findings += own
     if mask and not any(each.code == Code.MISSING_SLICES for each in findings):
@@ -90,12 +93,18 @@ def _judged(making: _Making, scan: Stack) -> Contoured:
         atlas_count=min(filter(None, (part.result.atlas_count for part in parts)), default=0),
         made_from=str(making),
     )
-    notices = (
-        f"{organ.name} is made from {_whose(each)}, and not from {_whose(each.instead_of)}"
-        for each in making.parts
-        if each.instead_of
-    )
-    return Contoured(organ, result, mask, notices=tuple(notices) if mask else ())
+    return Contoured(organ, result, mask, notices=tuple(_choices(making)) if mask else ())
+
+
+def _choices(making: _Making) -> Iterator[str]:
+    """Whose contour of an organ was used, wherever that might have been the other's."""
+    for each in making.parts:
+        used = f"{making.derived.organ.name} is made from {_whose(each)}"
+        is_our_organ = not (each.is_own or each.contoured.result.made_from)
+        if each.instead_of:
+            yield f"{used}, and not from {_whose(each.instead_of)}"
+        elif is_our_organ and making.derived.prefer == "physician":
+            yield f"{used}, as no contour of the physician's was read for it"
 
 
 def _whose(found: Found) -> str:

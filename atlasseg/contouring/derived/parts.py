@@ -1,25 +1,29 @@
 """Finds the judged contours that a derived structure's parts stand for."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from atlasseg.anatomy.naming import Naming, name_structures, names_body, organ_named
 from atlasseg.anatomy.organs import Dictionary, Organ
-from atlasseg.contouring.derived.definitions import Part, Preference
+from atlasseg.contouring.derived.definitions import Derived, Part, Preference
 from atlasseg.contouring.verdicts.findings import finding
 from atlasseg.contouring.verdicts.judge import Contoured, failed, verdict
 from atlasseg.contouring.verdicts.wording import Code
-from atlasseg.imaging.cases import Author, Structure
+from atlasseg.imaging.cases import NO_CONTOURS, NO_VOXELS, Author, Structure
 
 
 @dataclass(frozen=True, eq=False)
 class Found:
-    """One contour of a part. `instead_of` is the other contour of its organ, if there are two."""
+    """One contour of a part. `instead_of` is the other contour of its organ, if there are two.
+
+    The whole is made, and needs review, if a contour that is not `needed` has no mask.
+    """
 
     contoured: Contoured
     is_own: bool = False
     instead_of: "Found | None" = None
+    needed: bool = True
 
     def __str__(self) -> str:
         organ = self.contoured.organ
@@ -48,17 +52,13 @@ class Stock:
             return replace(first, instead_of=second if second and second.contoured.mask else None)
         return second or Found(failed(organ, finding(self.lacking, hint="")))
 
-    def rois(self, part: Part, derived_names: Collection[str]) -> list[Found]:
-        """The case's own that match. A `*` passes over the site's own earlier work."""
+    def rois(self, part: Part, derived: Sequence[Derived]) -> list[Found]:
+        """The case's own that match, or else why there is none."""
         if self.own is None:
             return [self._missing(part, Code.ROI_NOT_READ)]
-        named = [each for each in self.own if each.organ.roi_name not in derived_names]
-        found = [each for each in named if part.matches(each.organ.roi_name)]
-        if "*" not in part.name:
-            found = [each for each in found if each.organ.roi_name == part.name] or found
-            if len(found) > 1:
-                return [_ambiguous(found)]
-        return [Found(each, is_own=True) for each in found] or [self._missing(part, Code.NO_ROI)]
+        matches = [each for each in self.own if part.matches(each.organ.roi_name)]
+        found = _starred(part, matches, derived) if "*" in part.name else _named(part, matches)
+        return found or [self._missing(part, Code.NO_ROI)]
 
     def _missing(self, part: Part, code: Code) -> Found:
         near = self.dictionary.suggest(part.name)
@@ -83,6 +83,24 @@ class Stock:
         drawn = [each for each in self.own or () if each.mask]
         structures = [Structure(e.organ.roi_name, e.mask, roi_type=e.organ.roi_type) for e in drawn]
         return list(zip(drawn, name_structures(structures, self.dictionary), strict=True))
+
+
+def _named(part: Part, matches: Sequence[Contoured]) -> list[Found]:
+    found = [each for each in matches if each.organ.roi_name == part.name] or matches
+    return [_ambiguous(found)] if len(found) > 1 else [Found(each, is_own=True) for each in found]
+
+
+def _starred(part: Part, matches: Sequence[Contoured], derived: Sequence[Derived]) -> list[Found]:
+    """Without what the site makes from those very ROIs, or a ring would grow with each run."""
+    offspring = [each for each in derived if each.draws_on(part)]
+    found = [m for m in matches if not any(o.is_called(m.organ.roi_name) for o in offspring)]
+    # A template leaves empty ROIs for the dose levels that a patient does not have.
+    has_mask = any(each.mask for each in found)
+    return [Found(each, is_own=True, needed=not (has_mask and _is_blank(each))) for each in found]
+
+
+def _is_blank(roi: Contoured) -> bool:
+    return any(each.about.get("remark") in (NO_CONTOURS, NO_VOXELS) for each in roi.result.findings)
 
 
 def _ambiguous(rivals: Sequence[Contoured]) -> Found:

@@ -19,6 +19,8 @@ _ARM, _STEEPEST = 7, 4
 _LEVEL_STEPS = 2
 # In voxels: a smooth surface strays by half of one, so more than this is a corner.
 _MAX_MISFIT = 0.7
+# In voxels. A surface that touched the next centre would take a margin a whole slice too far.
+_MAX_LIFT = 0.35
 _LINES = ((1, 0), (0, 1), (1, 1), (1, -1))
 
 
@@ -67,7 +69,7 @@ def _fit(is_top: Bools, tops: Ints, lifts: Floats, edges: Floats) -> None:
                 weight += arm
         if level_lines < 2:
             edges[n] = 0.0
-        lifts[n] = min(max(total / weight, -0.5), 0.5)
+        lifts[n] = min(max(total / weight, -_MAX_LIFT), _MAX_LIFT)
 
 
 @kernel
