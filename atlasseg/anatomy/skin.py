@@ -97,7 +97,7 @@ def filled(voxels: Bools, axis: int) -> Bools:
     # With each plane whole in memory, labelling takes half as long.
     air, _ = ndimage.label(np.ascontiguousarray(planes), _cross(0))
     # Each plane's corner is outside.
-    return np.moveaxis((air != air[:, :1, :1])[1:-1, 1:-1, 1:-1], 0, axis)
+    return np.asarray(np.moveaxis(air != air[:, :1, :1], 0, axis))[1:-1, 1:-1, 1:-1]
 
 
 def _cross(axis: int) -> Bools:
