@@ -3,7 +3,7 @@
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -105,14 +105,14 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in _SYSTEM_FOLDERS
 
 
-def walk(folder: Path) -> Iterator[list[Path]]:
+def _refuse(error: OSError) -> None:
+    raise InputError(f"{error.filename}: cannot be listed ({error.strerror})")
+
+
+def walk(folder: Path, on_error: Callable[[OSError], None] = _refuse) -> Iterator[list[Path]]:
     """The files of a folder and then of each one below it, in order. Links are followed once."""
     seen = set()
-
-    def refuse(error: OSError) -> None:
-        raise InputError(f"{error.filename}: cannot be listed ({error.strerror})")
-
-    for parent, children, names in os.walk(folder, onerror=refuse, followlinks=True):
+    for parent, children, names in os.walk(folder, onerror=on_error, followlinks=True):
         place = real_path(Path(parent))
         if place in seen:
             children.clear()
