@@ -1,11 +1,14 @@
 """Nodes for the tests: their parts in this process, or the whole command with DCMTK round it."""
 
+import os
 import shutil
 import socket
 import subprocess
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from importlib.resources import files
 from io import BytesIO
+from itertools import count
 from pathlib import Path
 from socketserver import BaseServer
 from threading import Event, Thread
@@ -32,12 +35,20 @@ from atlasseg.runtime.errors import AtlassegError
 from atlasseg.runtime.output.folder import OutputFolder
 
 HOST = "127.0.0.1"
+EXAMPLE_SITE = files("atlasseg.anatomy") / "head_and_neck_site.toml"
+_PORTS = count(10_000 + os.getpid() % 200 * 100)
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind((HOST, 0))
-        return probe.getsockname()[1]
+    """Never one that the system, or another test process, could hand out before it is used."""
+    return next(filter(_is_free, _PORTS))
+
+
+def _is_free(port):
+    with suppress(OSError), socket.socket() as probe:
+        probe.bind((HOST, port))
+        return True
+    return False
 
 
 def write_config(
@@ -76,6 +87,7 @@ class StandIn:
 
     def __init__(self):
         self.orders, self.starts, self.meanwhile, self.error = [], 0, lambda: None, ""
+        self.organs = {}
 
     def __call__(self, config, stop):
         self.config, self.stop, self.starts = config, stop, self.starts + 1
@@ -99,7 +111,9 @@ class StandIn:
         with OutputFolder(self.config.out).folder(order.name) as folder:
             made = structure_set({}, PatientID=patient, SeriesNumber=len(images))
             save(made, folder / "rtstruct.dcm", uid.ImplicitVRLittleEndian)
-        return CaseResult(case=order.name, error=self.error, inputs_digest="some")
+        return CaseResult(
+            case=order.name, error=self.error, organs=self.organs, inputs_digest="some"
+        )
 
 
 class _Unhurried(Event):

@@ -8,15 +8,16 @@ from atlasseg.formats.dicom.ct.series import assemble, group_planes
 from atlasseg.formats.dicom.files import DicomFile, read_headers
 from atlasseg.formats.limits import MIN_CONTOURING_EXTENT_MM
 from atlasseg.node.config import Config
-from atlasseg.node.spool.queue import Spool
+from atlasseg.node.spool.queue import CAME_AGAIN, Spool
 from atlasseg.node.spool.records import Series, Stage
 from atlasseg.node.values import in_words
-from atlasseg.node.wholeness import Lack, lack_in
+from atlasseg.node.wholeness import BROKE_OFF, Lack, lack_in, superseded
 from atlasseg.runtime.errors import explained
 
 # A sign that whole series show too may hold one up for so many quiet times.
 _QUIETS_IN_DOUBT = 4
-_UNFINISHED = Lack("its sender broke off or has not finished, or an image was refused")
+_SAME_PLACE_MM = 0.1
+_REFUSED = Lack("one of its images was refused")
 _PARTLY_DELETED = Lack("it has changed, but the images that came before have been deleted")
 _log = logging.getLogger(__name__)
 
@@ -42,30 +43,43 @@ class Sorter:
         before = self.spool.contoured_before(series)
         images = self.spool.folders.checksums(series.key) if before else {}
         if images and images.items() <= before.items():
-            self.spool.release(series, "it came again unchanged, and was not contoured again")
-        elif series.is_unfinished:
-            self._hold(series, _UNFINISHED, silent_s)
-        elif before.keys() - images.keys():
-            self._hold(series, _PARTLY_DELETED, silent_s)
-        else:
-            self._sort_by_tags(series, silent_s)
-
-    def _sort_by_tags(self, series: Series, silent_s: float) -> None:
+            self.spool.release(series, CAME_AGAIN)
+            return
+        if series.has_refusal:
+            self._hold(series, _REFUSED, silent_s)
+            return
         files = read_headers(self.spool.folders.images(series.key))
         planes = [plane for group in group_planes(files) for plane in group]
-        if reason := _why_no_scan(files, planes):
-            self.spool.update(series, stage=Stage.PASSED_OVER, reason=reason)
-            return
+        no_scan, outdated = _why_no_scan(files, planes), superseded(planes)
+        if series.is_unfinished and (no_scan or outdated):
+            self._hold(series, Lack(BROKE_OFF), silent_s)
+        elif before.keys() - images.keys() and not _reaches(planes, series.span_mm):
+            self._hold(series, _PARTLY_DELETED, silent_s)
+        elif no_scan:
+            self.spool.update(series, stage=Stage.PASSED_OVER, reason=no_scan)
+        elif outdated:
+            self.spool.drop(series, outdated)
+        else:
+            self._sort_scan(series, planes, len(files), silent_s)
+
+    def _sort_scan(self, series: Series, planes: list[Plane], count: int, silent_s: float) -> None:
         rule = self._rule_for(planes, series.caller)
         if rule is not None and (skip := self.config.rules[rule].skip):
             self.spool.update(series, stage=Stage.PASSED_OVER, reason=f"rule {rule + 1}: {skip}")
             return
-        lack = lack_in(assemble(planes))
+        lack = lack_in(assemble(planes), count)
+        if not lack and series.is_unfinished:
+            lack = Lack(f"{BROKE_OFF}, so its last slices may be missing", is_certain=False)
         if lack and self._hold(series, lack, silent_s):
             return
-        notices = (*([lack.reason] if lack else []), *self._on_its_uid(series))
-        reason = "" if rule is None else f"by rule {rule + 1}"
-        self.spool.update(series, stage=Stage.QUEUED, reason=reason, rule=rule, notices=notices)
+        self.spool.update(
+            series,
+            stage=Stage.QUEUED,
+            reason="" if rule is None else f"by rule {rule + 1}",
+            rule=rule,
+            notices=(*([lack.reason] if lack else []), *self._on_its_uid(series)),
+            span_mm=_span_mm(planes),
+        )
 
     def _rule_for(self, planes: list[Plane], caller: str) -> int | None:
         middle = sorted(planes, key=lambda plane: plane.height_mm)[len(planes) // 2]
@@ -88,6 +102,18 @@ class Sorter:
         if sum(each.series_uid == series.series_uid for each in self.spool.listed()) > 1:
             return ["its SeriesInstanceUID also came under another patient or study"]
         return []
+
+
+def _span_mm(planes: list[Plane]) -> tuple[float, float]:
+    z_mm = [float(plane.origin_mm[2]) for plane in planes]
+    return min(z_mm), max(z_mm)
+
+
+def _reaches(planes: list[Plane], span_mm: tuple[float, float]) -> bool:
+    if not planes:
+        return False
+    low_mm, high_mm = _span_mm(planes)
+    return max(low_mm - span_mm[0], span_mm[1] - high_mm) < _SAME_PLACE_MM
 
 
 def _why_no_scan(files: list[DicomFile], planes: list[Plane]) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 from threading import Event
@@ -16,7 +17,6 @@ from atlasseg.node.config import Config
 from atlasseg.node.spool.arrival import DIGITS, Arrival, RefusedError, Status, check_size
 from atlasseg.node.spool.queue import Spool
 from atlasseg.node.spool.transfer import Transfer
-from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.output.records import read_record
 
 _PART = "The watched folder"
@@ -46,7 +46,9 @@ class Watcher:
         stored = read_record(self._record, _Taken)
         self._stored = stored.states if stored else frozenset()
         self._taken, self._seen = set(self._stored), set[str]()
-        self._transfer, self._taken_at = Transfer(spool, ""), time.monotonic()
+        self._transfers: dict[Path, Transfer] = defaultdict(
+            lambda: Transfer(spool, "", interleaves=True)
+        )
 
     def run(self, stop: Event) -> None:
         """Look again and again, until told to stop."""
@@ -56,28 +58,40 @@ class Watcher:
 
     def look(self, stop: Event) -> float:
         """Take the files that have settled. Returns the seconds that listing them took."""
-        began_at = time.monotonic()
-        try:
-            states = dict(self._states())
-        except InputError as error:
-            self._board.set_fault(_PART, str(error))
-            return 0
-        self._board.set_fault(_PART, "")
-        listing_s = time.monotonic() - began_at
-        self._taken &= states.keys()
+        began_at, taking_s = time.monotonic(), 0.0
+        seen, errors = set[str](), list[OSError]()
+        for paths in walk(self._folder, errors.append):
+            states = {state: p for p in paths if not _is_stray(p) and (state := _state(p))}
+            seen |= states.keys()
+            listed_at = time.monotonic()
+            if states:
+                self._take_folder(paths[0].parent, states, stop)
+            taking_s += time.monotonic() - listed_at
+            if stop.is_set():
+                return 0
+        faults = (f"{error.filename} cannot be listed ({error.strerror})" for error in errors)
+        self._board.set_fault(_PART, "; ".join(faults))
+        self._seen = seen
+        # What is out of reach for a while, as on a share, must not be read again afterwards.
+        if not errors:
+            self._taken &= seen
+        self._finish_idle()
+        self._remember()
+        return time.monotonic() - began_at - taking_s
+
+    def _take_folder(self, folder: Path, states: dict[str, Path], stop: Event) -> None:
+        """The series in a folder are finished when it has no file that is still to be taken."""
         for state, path in states.items():
             if state in self._seen and state not in self._taken and not stop.is_set():
                 self._take(path, state)
-        self._seen = set(states)
-        # Some file may never settle, such as another program's database.
-        is_idle = time.monotonic() - self._taken_at > self._config.limits.idle_s
-        if (self._seen == self._taken or is_idle) and not stop.is_set():
-            self._finish()
-        return listing_s
+        if states.keys() <= self._taken and (transfer := self._transfers.pop(folder, None)):
+            transfer.finish()
 
-    def _states(self) -> list[tuple[str, Path]]:
-        paths = (path for files in walk(self._folder) for path in files if not _is_stray(path))
-        return [(state, path) for path in paths if (state := _state(path))]
+    def _finish_idle(self) -> None:
+        """Some file may never settle, such as another program's database."""
+        for folder, transfer in list(self._transfers.items()):
+            if time.monotonic() - transfer.stored_at > self._config.limits.idle_s:
+                self._transfers.pop(folder).finish()
 
     def _take(self, path: Path, state: str) -> None:
         try:
@@ -102,16 +116,14 @@ class Watcher:
         if _state(path) == state:
             arrival = Arrival.of(content, most_bytes)
             try:
-                self._transfer.store(arrival)
+                self._transfers[path.parent].store(arrival)
             except RefusedError as error:
                 is_for_room = error.status is Status.OUT_OF_RESOURCES
                 raise (_NotYetError(error) if is_for_room else error) from None
-            self._taken_at = time.monotonic()
 
-    def _finish(self) -> None:
-        self._transfer.finish()
-        self._transfer = Transfer(self._spool, "")
-        if self._taken != self._stored:
+    def _remember(self) -> None:
+        """After a kill, the files of an unfinished series are read again, and so finish it."""
+        if self._taken != self._stored and not self._transfers:
             with suppress(OSError):
                 self._spool.folders.write(self._record, _Taken(states=frozenset(self._taken)))
                 self._stored = frozenset(self._taken)

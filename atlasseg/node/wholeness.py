@@ -1,12 +1,22 @@
 """Whether a series lacks slices. DICOM marks no end of one, so this weighs the signs."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 
+from atlasseg.contouring.results import CaseResult, Finding
+from atlasseg.contouring.verdicts.wording import Code
+from atlasseg.formats.dicom.ct.planes import Plane
 from atlasseg.formats.dicom.ct.series import Series
+from atlasseg.formats.dicom.files import decoded, read_whole
 from atlasseg.imaging.arrays import Array, Ints
+from atlasseg.runtime.errors import reading
 
+BROKE_OFF = "its transfer broke off or has not ended"
 _WIDE = 1.5
 _MAX_GAPS_SHOWN = 3
 
@@ -19,8 +29,8 @@ class Lack:
     is_certain: bool = True
 
 
-def lack_in(series: Series) -> Lack | None:
-    """Of a series with two planes or more."""
+def lack_in(series: Series, image_count: int) -> Lack | None:
+    """Of a series with two planes or more. Its images may also be a scout or a page of text."""
     numbers = _instance_numbers(series)
     if len(gaps := np.flatnonzero(_has_lost_slices(series, numbers))):
         z_mm = [plane.origin_mm[2] for plane in series.planes]
@@ -29,12 +39,41 @@ def lack_in(series: Series) -> Lack | None:
         return Lack(f"slices are missing between z = {', '.join(places)}{more}")
     if numbers is None:
         return None
-    if (announced := _announced(series, numbers)) > len(numbers):
-        return Lack(f"{len(numbers)} slices have come, of the {announced} in ImagesInAcquisition")
-    if announced < len(numbers) and numbers.min() > 1:
+    if (announced := _announced(series, numbers)) > image_count:
+        return Lack(f"{image_count} slices have come, of the {announced} in ImagesInAcquisition")
+    if announced < len(numbers) and numbers.min() > 1 + image_count - len(numbers):
         reason = f"its InstanceNumbers begin at {numbers.min()}, so its first slices may be missing"
         return Lack(reason, is_certain=False)
     return None
+
+
+def organs_cut(result: CaseResult) -> list[str]:
+    """Those that lie beyond the scan's ends, wholly or in part."""
+    return [name for name, organ in result.organs.items() if any(map(_is_beyond, organ.findings))]
+
+
+def _is_beyond(finding: Finding) -> bool:
+    is_at_an_end = finding.about.get("edge") in ("lower", "upper")
+    return finding.code == Code.OUTSIDE_SCAN or (finding.code == Code.CUT_BY_SCAN and is_at_an_end)
+
+
+def superseded(planes: Sequence[Plane]) -> list[Path]:
+    """The files whose very pixels have come again at the same place, under another UID.
+
+    With both kept, a structure set would refer to some images of each, and so fit neither.
+    """
+    places, twins = defaultdict(list), defaultdict(list)
+    for plane in planes:
+        places[plane.file.path].append(tuple(plane.origin_mm.round(2)))
+    for path in sorted(places, key=lambda path: path.stat().st_mtime_ns):
+        twins[tuple(places[path])].append(path)
+    pairs = (pair for paths in twins.values() for pair in pairwise(paths))
+    return [older for older, newer in pairs if np.array_equal(_pixels(older), _pixels(newer))]
+
+
+def _pixels(path: Path) -> Array:
+    with reading(path):
+        return decoded(read_whole(path))
 
 
 def _instance_numbers(series: Series) -> Ints | None:

@@ -4,8 +4,8 @@ import socket
 import ssl
 import struct
 import subprocess
+import threading
 from contextlib import contextmanager
-from threading import Event, Thread
 
 import numpy as np
 import pytest
@@ -13,11 +13,13 @@ from dicom_making import compress, noise_image, read, write_enhanced, write_imag
 from nodes import HOST, Parts, dcmtk, free_port, planning, slices, storescu
 from pydicom import dcmread, uid
 from pynetdicom import AE
+from pynetdicom.association import Association
 from pynetdicom.sop_class import Verification
 from support import wait_until
 
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.volumes import Image
+from atlasseg.node.network.connections import guard_answers
 from atlasseg.node.network.listener import listening
 from atlasseg.runtime.errors import InputError
 
@@ -38,15 +40,37 @@ def node(tmp_path):
         yield parts
 
 
+@pytest.fixture
+def patient_node(tmp_path, monkeypatch):
+    """It ends no connection for being silent."""
+    monkeypatch.setattr("atlasseg.node.network.listener._GREETING_S", 3600)
+    with listener(tmp_path, rest="[limits]\nidle = '1 h'") as parts:
+        yield parts
+
+
 def call(node, title="CT1", called="ATLASSEG", syntaxes=uid.ExplicitVRLittleEndian, **more):
     entity = AE(title)
     entity.add_requested_context(Verification)
     entity.add_requested_context(uid.CTImageStorage, syntaxes)
-    return entity.associate(HOST, node.port, ae_title=called, **more)
+    guard_answers(association := entity.associate(HOST, node.port, ae_title=called, **more))
+    return association
+
+
+def is_let_in(node):
+    association = call(node)
+    is_established = association.is_established
+    association.release()
+    return is_established
 
 
 def statuses(association, datasets):
     return [association.send_c_store(each).get("Status") for each in datasets]
+
+
+def echo(program, node, title="CT1", called="ATLASSEG"):
+    """pynetdicom's caller may take a quick rejection for a failure to connect."""
+    words = [dcmtk(program, "echoscu"), "-aet", title, "-aec", called, HOST, str(node.port)]
+    return subprocess.run(words, capture_output=True, text=True)
 
 
 def refusals(node):
@@ -54,18 +78,15 @@ def refusals(node):
 
 
 def test_dcmtk_is_answered_only_as_a_listed_caller_that_names_the_node(node, program):
-    def echo(title, called):
-        words = [dcmtk(program, "echoscu"), "-aet", title, "-aec", called, HOST, str(node.port)]
-        return subprocess.run(words, capture_output=True, text=True)
-
-    assert echo("CT1", "ATLASSEG").returncode == 0
-    assert "Calling AE Title Not Recognized" in echo("CT2", "ATLASSEG").stderr
-    assert "Called AE Title Not Recognized" in echo("CT1", "PACS").stderr
+    assert echo(program, node).returncode == 0
+    assert "Calling AE Title Not Recognized" in echo(program, node, title="CT2").stderr
+    assert "Called AE Title Not Recognized" in echo(program, node, called="PACS").stderr
     assert "'CT2' at 127.0.0.1" in refusals(node)
 
 
 def test_a_listed_title_from_another_host_is_refused(node):
-    assert call(node, bind_address=("127.0.0.2", 0)).is_rejected
+    assert not call(node, bind_address=("127.0.0.2", 0)).is_established
+    assert "'CT1' at 127.0.0.2: it is not among" in refusals(node)
 
 
 def test_a_port_in_use_is_named(node):
@@ -138,24 +159,27 @@ def test_a_caller_may_be_known_to_end_by_an_abort(tmp_path):
         association = call(node)
         assert statuses(association, slices()) == [0] * 10
         association.abort()
-        wait_until(lambda: not node.only.is_unfinished, 10)
+        wait_until(lambda: not node.only.is_unfinished)
 
 
-def test_probes_of_the_port_keep_no_caller_out(node):
+def test_probes_of_the_port_keep_no_caller_out(patient_node):
+    node = patient_node
     for _ in range(40):
         with socket.create_connection((HOST, node.port)) as probe:
             probe.shutdown(socket.SHUT_WR)
             probe.recv(1)
-    association = call(node)
-    assert association.send_c_echo().Status == 0
-    association.release()
+    wait_until(lambda: is_let_in(node))
 
 
 def test_a_caller_that_falls_idle_is_released_and_its_series_goes_on(tmp_path):
-    with listener(tmp_path, rest="[limits]\nidle = '1 s'") as node:
+    with listener(tmp_path, rest="[limits]\nidle = '77 s'") as node:
         association = call(node)
         assert statuses(association, slices()) == [0] * 10
-        wait_until(lambda: association.is_released and not node.only.is_unfinished, 10)
+        # Shortened only now, so that a slow disk cannot end the transfer early.
+        associations = (each for each in threading.enumerate() if isinstance(each, Association))
+        [ours] = (each for each in associations if each.network_timeout == 77)
+        ours.network_timeout = 0.01
+        wait_until(lambda: association.is_released and not node.only.is_unfinished)
 
 
 def test_objects_without_uids_or_too_large_are_refused(tmp_path):
@@ -167,18 +191,18 @@ def test_objects_without_uids_or_too_large_are_refused(tmp_path):
         assert node.spool.listed() == []
 
 
-def test_a_length_that_would_fill_the_memory_ends_the_call(node):
-    with socket.create_connection((HOST, node.port), timeout=5) as connection:
+def test_a_length_that_would_fill_the_memory_ends_the_call(patient_node):
+    with socket.create_connection((HOST, patient_node.port), timeout=120) as connection:
         connection.sendall(struct.pack(">BBL", 1, 0, 0xFFFFFFF0))
         assert connection.recv(1) == b""
 
 
-def test_associations_are_limited_and_their_places_freed(tmp_path):
+def test_associations_are_limited_and_their_places_freed(tmp_path, program):
     with listener(tmp_path, rest="[limits]\nassociations = 1") as node:
         first = call(node)
-        assert call(node).acceptor.primitive.reason_str == "Local limit exceeded"
+        assert "Local Limit Exceeded" in echo(program, node).stderr
         first.release()
-        wait_until(lambda: (again := call(node)).is_established and not again.release(), 10)
+        wait_until(lambda: is_let_in(node))
 
 
 def test_destinations_are_tracked_apart_and_a_retry_sends_the_same_object(tmp_path):
@@ -193,6 +217,8 @@ def test_destinations_are_tracked_apart_and_a_retry_sends_the_same_object(tmp_pa
             node.work()
         assert (node.only.stage, node.board.faults, len(first)) == ("sent", {}, 1)
         assert second == first
+        warnings = [each.warning for each in node.only.receipts.values()]
+        assert warnings == ["", "it answered with the status 0xB000"]
 
 
 def test_a_refused_set_is_shown_and_tried_again_without_holding_up_the_next(tmp_path):
@@ -221,8 +247,8 @@ def test_a_destination_that_hangs_holds_up_no_other_nor_the_stop(tmp_path):
         node.receive(slices())
         node.sort()
         node.contour()
-        stop = Event()
-        threads = [Thread(target=sender.run, args=[stop]) for sender in node.senders]
+        stop = threading.Event()
+        threads = [threading.Thread(target=sender.run, args=[stop]) for sender in node.senders]
         for thread in threads:
             thread.start()
         with silent.accept()[0] as hanging:

@@ -1,5 +1,6 @@
 """What becomes of a series between its arrival and its structure set, with no network."""
 
+import copy
 import errno
 import os
 import random
@@ -9,13 +10,15 @@ from datetime import timedelta
 from threading import Event
 
 import pytest
-from nodes import Parts, as_file, free_port, planning, slices
+from nodes import EXAMPLE_SITE, Parts, as_file, free_port, planning, slices
 from pydicom import config as dicom_config
 from pydicom import uid
-from support import files_in
+from support import files_in, site_from
 
+from atlasseg.contouring.results import Finding, OrganResult
 from atlasseg.formats.dicom.files import read_headers
 from atlasseg.node.engine.foreman import MAX_ATTEMPTS
+from atlasseg.node.engine.methods import for_a_bare_ct
 from atlasseg.node.page import Page
 from atlasseg.node.spool import queue, records
 from atlasseg.node.spool.arrival import Arrival, RefusedError
@@ -23,6 +26,7 @@ from atlasseg.node.spool.folders import open_folders
 from atlasseg.node.spool.transfer import Transfer
 from atlasseg.node.watcher import Watcher
 from atlasseg.runtime.errors import AtlassegError, InputError
+from atlasseg.runtime.progress import Progress
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pydicom")
 
@@ -71,6 +75,18 @@ def unnumbered(series):
     return series
 
 
+def with_scout(series):
+    series[0].ImageType = ["ORIGINAL", "PRIMARY", "LOCALIZER"]
+    return series
+
+
+def under_new_uids(series):
+    again = copy.deepcopy(series)
+    for dataset in again:
+        dataset.SOPInstanceUID = uid.generate_uid(None)
+    return again
+
+
 SECTIONS = [0, 5, 10, 15, 17, 19, 21, 23, 25, 27, 29, 34, 39]
 LACKING = {
     "one slice": (without(slices(), 4), "between z = 15 and 25 mm"),
@@ -82,6 +98,8 @@ LACKING = {
     "the end": (slices(ImagesInAcquisition=12), "10 slices have come, of the 12"),
 }
 WHOLE = {
+    "after its scout": with_scout(slices(range(0, 55, 5))),
+    "counted with its scout": with_scout(slices(ImagesInAcquisition=10)),
     "sections": slices(SECTIONS, SliceThickness=2),
     "numbered down": slices(numbers=range(10, 0, -1)),
     "numbered in tens": slices(numbers=range(1, 101, 10)),
@@ -157,6 +175,44 @@ def test_a_transfer_that_broke_off_holds_its_series_until_one_ends_well(node, is
     assert [(s.stage, s.image_count) for s in node.spool.listed()] == [("done", 10)] * 2
 
 
+@pytest.mark.parametrize(
+    ("code", "edge", "stage"),
+    [
+        ("outside_scan", "", "failed"),
+        ("cut_by_scan", "upper", "failed"),
+        ("cut_by_scan", "left", "done"),
+    ],
+)
+def test_a_series_that_broke_off_goes_on_only_if_it_holds_every_organ(node, code, edge, stage):
+    finding = Finding(code=code, reason="", about={"edge": edge})
+    node.engine.organs = {
+        "Eye_L": OrganResult(roi_name="Eye_L", status="review", findings=(finding,))
+    }
+    series = slices()
+    node.receive(series, finish=False)
+    node.restart()
+    node.sort(after_s=121)
+    node.contour()
+    assert (node.only.stage, "Eye_L" in node.only.reason) == (stage, stage == "failed")
+    assert "broke off" in node.engine.orders[0].notices[0]
+    node.receive(series)
+    node.work()
+    assert node.only.stage == "done"
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_transfer_that_ends_well_at_last_clears_the_doubt(node, is_late):
+    transfer = node.receive(slices(), finish=False)
+    node.engine.error = "no atlas matches"
+    node.engine.meanwhile = (lambda: None) if is_late else transfer.finish
+    node.sort(after_s=121)
+    node.contour()
+    transfer.finish()
+    node.engine.error = ""
+    node.work()
+    assert (node.only.stage, node.only.notices) == ("done", ())
+
+
 def test_one_of_two_parallel_transfers_does_not_finish_a_series(node):
     series = slices()
     first = node.receive(series[:4], finish=False)
@@ -218,6 +274,7 @@ def test_a_duplicate_is_contoured_and_sent_once_whatever_happens_between(tmp_pat
             node.receive(series)
             node.work()
             between()
+        assert "came again" in node.only.reason
         for again in series, series[:8]:
             node.spool.purge(in_days(8))
             assert not node.folders.images(node.only.key).exists()
@@ -236,6 +293,42 @@ def test_a_late_slice_after_the_purge_is_not_taken_for_the_series(node):
     node.sort(after_s=601)
     assert node.only.stage == "failed"
     assert "deleted" in node.only.reason
+
+
+@pytest.mark.parametrize("days", [0, 8])
+def test_a_series_under_new_instance_uids_takes_the_old_ones_place(node, days):
+    series = slices()
+    node.receive(series)
+    node.work()
+    node.spool.purge(in_days(days))
+    node.receive(again := under_new_uids(series))
+    node.sort()
+    node.work()
+    kept = {each.text("SOPInstanceUID") for each in read_headers(node.engine.orders[1].images)}
+    assert kept == {each.SOPInstanceUID for each in again}
+    assert (node.only.stage, node.only.image_count) == ("done", 10)
+
+
+def test_no_image_gives_way_to_other_pixels_or_to_a_transfer_that_broke_off(node):
+    first, second = slices(), slices()
+    other_phase = under_new_uids(first)
+    for dataset in other_phase:
+        dataset.PixelData = b"\1" * 128
+    node.receive([*first, *other_phase, *second])
+    node.receive(under_new_uids(second[:5]), finish=False)
+    node.sort(after_s=601)
+    assert [(s.stage, s.image_count) for s in node.spool.listed()] == [
+        ("queued", 20),
+        ("failed", 15),
+    ]
+
+
+def test_what_needs_a_physicians_roi_is_left_out_of_the_site(tmp_path):
+    rim = "[derived.Rim]\nof = ['Parotid_L-PTV']\nmargin = '2 mm'"
+    site = for_a_bare_ct(site_from(tmp_path, EXAMPLE_SITE.read_text("utf-8") + rim), Progress())
+    names = {each.organ.name for each in site.derived}
+    assert {"SpinalCord_PRV05", "Skin"} <= names
+    assert not names & {"Parotid_L-PTV", "Parotid_R-PTV", "Rim"}
 
 
 @pytest.mark.parametrize("when", ["contouring", "unsent", "sent"])
@@ -352,19 +445,22 @@ def test_past_a_limit_an_object_is_out_of_resources(tmp_path, limit):
     assert f"limits.{limit.split()[0]}" in str(refusal.value)
 
 
-def test_a_full_disk_leaves_no_part_of_an_image_and_holds_the_series(node, monkeypatch):
+@pytest.mark.parametrize("in_one_call", [True, False])
+def test_a_full_disk_leaves_no_part_of_an_image_and_holds_the_series(
+    node, monkeypatch, in_one_call
+):
     def full(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     series = slices()
-    transfer = node.receive(series[:9], finish=False)
+    transfer = node.receive(series[:9], finish=not in_one_call)
     before = files_in(node.config.spool)
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", full)
         with pytest.raises(RefusedError, match="No space") as refusal:
             transfer.store(Arrival.of(as_file(series[9]), 1e6))
     transfer.finish()
-    node.sort()
+    node.sort(after_s=121)
     assert (refusal.value.status, node.only.stage) == (0xA700, "waiting")
     assert files_in(node.config.spool).keys() == before.keys()
 
@@ -395,7 +491,9 @@ def test_a_deflated_object_is_measured_before_it_is_inflated():
 
 
 def test_damaged_objects_are_refused_or_fail_their_series_and_nothing_else(node):
-    chance, series, outcomes = random.Random(0), slices(), set()
+    chance, series, outcomes = random.Random(0), slices(SeriesInstanceUID="2.25.7"), set()
+    for number, dataset in enumerate(series):
+        dataset.SOPInstanceUID = f"2.25.{number}"
     for _ in range(150):
         content = bytearray(as_file(chance.choice(series)))
         for _ in range(3):
@@ -461,6 +559,44 @@ def test_a_copy_that_stalls_at_its_start_holds_its_series(tmp_path):
             watcher.look(Event())
         node.sort()
         assert (node.only.stage, node.only.image_count) == ("waiting", 10)
+
+
+def copy_to_watched(node, **folders):
+    for name, series in folders.items():
+        (node.config.watch / name).mkdir(parents=True, exist_ok=True)
+        for each in series:
+            path = node.config.watch / name / f"{each.PatientID}_{each.InstanceNumber}.dcm"
+            path.write_bytes(as_file(each))
+
+
+def test_a_series_is_not_finished_while_its_folder_has_files_to_take(tmp_path):
+    first, second, apart = slices(PatientID="A"), slices(PatientID="B"), slices(PatientID="C")
+    with Parts(tmp_path, top="watch = 'incoming'") as node:
+        watcher = Watcher(node.config.watch, node.spool, node.config, node.board)
+        copy_to_watched(node, busy=[*first[:8], *second], settled=apart)
+        watcher.look(Event())
+        copy_to_watched(node, busy=first[8:])
+        for stages in ["waiting", "waiting", "queued"], ["queued"] * 3:
+            watcher.look(Event())
+            node.sort()
+            assert [each.stage for each in node.spool.listed()] == stages
+
+
+def test_a_folder_that_cannot_be_listed_is_shown_and_stops_no_other(tmp_path, monkeypatch):
+    def scandir(path, real=os.scandir):
+        if str(path).endswith("closed"):
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+        return real(path)
+
+    with Parts(tmp_path, top="watch = 'incoming'") as node:
+        watcher = Watcher(node.config.watch, node.spool, node.config, node.board)
+        copy_to_watched(node, closed=slices(), open=slices())
+        monkeypatch.setattr(os, "scandir", scandir)
+        watcher.look(Event())
+        watcher.look(Event())
+        node.sort()
+        assert node.only.stage == "queued"
+        assert "closed cannot be listed" in str(node.board.faults)
 
 
 def test_hostile_text_stays_text(node, tmp_path, browser, caplog):

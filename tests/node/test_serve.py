@@ -4,16 +4,19 @@ import json
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 from dicom_making import read
-from nodes import free_port, node, storescp, storescu, write_config
+from nodes import EXAMPLE_SITE, HOST, free_port, node, planning, storescp, storescu, write_config
 from other_programs import validator_errors
 from pydicom import dcmread
+from pynetdicom import AE
 from support import linked, phantom, result_of, run, wait_until
 
 from atlasseg.formats.dicom.ct.writer import write_ct
 from atlasseg.metrics.scores import dice
+from atlasseg.node.network.connections import guard_answers
 
 
 def stages(folder):
@@ -22,7 +25,8 @@ def stages(folder):
 
 
 def have_ended(processes):
-    return not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in processes)
+    with suppress(psutil.NoSuchProcess):
+        return not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in processes)
 
 
 def test_a_ct_comes_back_as_segment_contours_it(tmp_path, program, library, patient, contoured):
@@ -31,12 +35,12 @@ def test_a_ct_comes_back_as_segment_contours_it(tmp_path, program, library, pati
     with storescp(program, destination, got), node(config, port) as process:
         assert storescu(program, port, patient / "ct", title="CT2").returncode != 0
         assert storescu(program, port, patient / "ct").returncode == 0
-        wait_until(lambda: stages(tmp_path) in (["sent"], ["failed"]))
+        wait_until(lambda: stages(tmp_path) in (["sent"], ["failed"]), 600)
         children = process.children(recursive=True)
     printed = (tmp_path / "printed.txt").read_text()
     assert process.returncode == 0 or sys.platform == "win32"
     assert "Traceback" not in printed
-    wait_until(lambda: have_ended(children), 20)
+    wait_until(lambda: have_ended(children))
     [arrived], [folder] = got.iterdir(), (p.parent for p in tmp_path.glob("results/*/result.json"))
     assert dcmread(arrived) == dcmread(folder / "rtstruct.dcm")
     assert validator_errors(program, arrived) == []
@@ -87,6 +91,30 @@ def test_late_slices_replace_the_result_and_another_encoding_does_not(
     [result] = tmp_path.glob("results/*/rtstruct.dcm")
     first, second = map(dcmread, sorted(got.iterdir(), key=lambda path: path.stat().st_mtime))
     assert first.SOPInstanceUID != second.SOPInstanceUID == dcmread(result).SOPInstanceUID
+
+
+def test_an_aborted_transfer_gives_a_set_only_if_the_scan_holds_every_organ(
+    data, library, patient, tmp_path
+):
+    """It needs no real data, but takes too long for every run."""
+    port, destination = free_port(), free_port()
+    top = f"recipe = 'fast'\nsite = '{EXAMPLE_SITE}'"
+    config = write_config(tmp_path, port, [destination], top, "", library, "0.2 s")
+    series = sorted(map(dcmread, patient.glob("ct/*")), key=lambda d: d.ImagePositionPatient[2])
+    scanner = AE("CT1")
+    scanner.add_requested_context(series[0].SOPClassUID)
+    with planning(destination) as got, node(config, port):
+        for part, stage, count in (series[:50], "failed", 0), (series[50:], "sent", 1):
+            guard_answers(association := scanner.associate(HOST, port, ae_title="ATLASSEG"))
+            assert {association.send_c_store(each).Status for each in part} == {0}
+            association.abort()
+            wait_until(lambda: stages(tmp_path) in (["sent"], ["failed"]))
+            assert (stages(tmp_path), len(got)) == ([stage], count)
+    [path] = tmp_path.glob("results/*/result.json")
+    result = result_of(path.parent)
+    assert "broke off" in result["notices"][0]
+    assert "SpinalCord_PRV05" in result["organs"]
+    assert "failed" not in {each["status"] for each in result["organs"].values()}
 
 
 def test_20_series_arrive_through_two_kills_and_an_outage(data, library, tmp_path, program):

@@ -16,6 +16,7 @@ from atlasseg.node.engine.process import Engine
 from atlasseg.node.spool.folders import free_bytes
 from atlasseg.node.spool.queue import Spool
 from atlasseg.node.spool.records import Series, Stage, StructureSet
+from atlasseg.node.wholeness import BROKE_OFF, organs_cut
 from atlasseg.runtime.errors import AtlassegError, InputError
 from atlasseg.runtime.output.folder import is_intact
 
@@ -118,15 +119,29 @@ class Foreman:
 
     def _settle(self, series: Series, result: CaseResult) -> None:
         folder = self._config.out / result.case
-        if fault := result.error or _why_unsendable(folder, result):
+        if (
+            fault := _why_not_whole(series, result)
+            or result.error
+            or _why_unsendable(folder, result)
+        ):
             report = result.case if result.inputs_digest else ""
-            self._spool.update(series, stage=Stage.FAILED, reason=fault, report=report)
+            reason = fault.removeprefix(f"{self._spool.folders.images(series.key)}: ")
+            self._spool.update(series, stage=Stage.FAILED, reason=reason, report=report)
         elif file := read_header(folder / _STRUCTURE_SET):
             doubts = [one_line(o.roi_name) for o in result.organs.values() if o.status != "ok"]
             uid = file.text("SOPInstanceUID")
             made = StructureSet(uid=uid, status=result.status, doubts=tuple(doubts))
             self._spool.update(series, report=result.case)
             self._spool.keep_result(series, made, file.path.read_bytes())
+
+
+def _why_not_whole(series: Series, result: CaseResult) -> str:
+    """A transfer may break off after its last image. Only the anatomy can then show that."""
+    cut = organs_cut(result)
+    if not series.is_unfinished or not (cut or result.error):
+        return ""
+    sign = f"the scan lacks some or all of {', '.join(cut)}" if cut else result.error
+    return f"{BROKE_OFF}, and {sign}. Send the whole series again"
 
 
 def _why_unsendable(folder: Path, result: CaseResult) -> str:

@@ -5,6 +5,7 @@ import ssl
 import sys
 
 from pynetdicom import AE, _config
+from pynetdicom.association import Association
 
 from atlasseg.formats.dicom.writing import IMPLEMENTATION_NAME, IMPLEMENTATION_UID
 from atlasseg.node.config import Tls
@@ -36,6 +37,14 @@ def acknowledge_at_once(connection: socket.socket) -> None:
     """Before each read. Many peers hold a message's end back until its start is acknowledged."""
     if sys.platform == "linux":
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+
+
+def guard_answers(association: Association) -> None:
+    """For a caller. On a busy machine, pynetdicom's idle loop may take an answer and drop it."""
+    take = association.dimse.get_msg
+    association.dimse.get_msg = (  # type: ignore[method-assign]
+        lambda block=False: take(block) if block else (None, None)
+    )
 
 
 def tls_context(tls: Tls, *, listens: bool) -> ssl.SSLContext:

@@ -16,9 +16,16 @@ from pynetdicom.events import Event
 from pynetdicom.status import code_to_category
 
 from atlasseg.formats.dicom.files import DicomFile, read_header, read_headers, read_whole, text
-from atlasseg.node.board import Board
+from atlasseg.node.board import Board, one_line
 from atlasseg.node.config import Config, Destination
-from atlasseg.node.network.connections import acknowledge_at_once, application, tls_context, tune
+from atlasseg.node.network.connections import (
+    acknowledge_at_once,
+    application,
+    guard_answers,
+    tls_context,
+    tune,
+)
+from atlasseg.node.spool.arrival import Status
 from atlasseg.node.spool.queue import Spool
 from atlasseg.node.spool.records import Series, Stage
 from atlasseg.runtime.errors import AtlassegError, explained
@@ -31,7 +38,7 @@ _DUPLICATE = 0x0111
 _CONNECT_S = 10.0
 _GLANCE_S = 0.1
 # The longest pauses between tries, at a destination that is down and at one that says no.
-_MAX_DOWN_S, _MAX_REFUSED_S = 15.0, 300.0
+_MAX_DOWN_S, _MAX_REFUSED_S = 5.0, 60.0
 _log = logging.getLogger(__name__)
 
 
@@ -106,15 +113,16 @@ class Sender:
     def _send(self, series: Series) -> None:
         folders = self._spool.folders
         images = read_headers(folders.images(series.key)) if self._destination.images else []
-        files = [*(each for each in images if each.is_ct)]
-        files += filter(None, [read_header(folders.structure_set(series.key))])
+        if not (structure_set := read_header(folders.structure_set(series.key))):
+            raise AtlassegError("its structure set has gone from the spool")
+        files = [*(each for each in images if each.is_ct), structure_set]
         with self._association(files) as association:
             for file in files:
                 dataset = read_whole(file.path)
                 if not self._spool.is_current(series):
                     return
-                _store(association, dataset)
-            self._spool.add_receipt(series, self._name, text(dataset, "SOPInstanceUID"))
+                warning = _store(association, dataset)
+            self._spool.add_receipt(series, self._name, text(dataset, "SOPInstanceUID"), warning)
 
     @contextmanager
     def _association(self, files: Sequence[DicomFile]) -> Iterator[Association]:
@@ -136,6 +144,7 @@ class Sender:
             raise _DownError(f"it cannot be reached ({error.strerror})") from error
         if not association.is_established:
             raise self._why_not(association)
+        guard_answers(association)
         try:
             yield association
         finally:
@@ -163,7 +172,8 @@ def _syntax(file: DicomFile) -> str:
     return str(file.header.file_meta.get("TransferSyntaxUID") or _PLAIN[0])
 
 
-def _store(association: Association, dataset: Dataset) -> None:
+def _store(association: Association, dataset: Dataset) -> str:
+    """Returns the destination's warning, if it has one."""
     kind, syntax = dataset.SOPClassUID, dataset.file_meta.TransferSyntaxUID
     taken = [
         c.transfer_syntax[0] for c in association.accepted_contexts if c.abstract_syntax == kind
@@ -175,12 +185,12 @@ def _store(association: Association, dataset: Dataset) -> None:
     answer = association.send_c_store(dataset) if association.is_established else Dataset()
     if "Status" not in answer:
         raise AtlassegError("it broke off, or did not answer")
-    if (
-        code_to_category(answer.Status) not in ("Success", "Warning")
-        and answer.Status != _DUPLICATE
-    ):
-        comment = text(answer, "ErrorComment")
-        raise AtlassegError(f"it answered with the status 0x{answer.Status:04X} {comment}".strip())
+    if answer.Status in (Status.SUCCESS, _DUPLICATE):
+        return ""
+    said = f"it answered with the status 0x{answer.Status:04X} {text(answer, 'ErrorComment')}"
+    if code_to_category(answer.Status) != "Warning":
+        raise AtlassegError(said.strip())
+    return one_line(said.strip())
 
 
 def _make_plain(dataset: Dataset) -> None:

@@ -19,6 +19,8 @@ from atlasseg.runtime.output.records import read_record
 
 # So many finished series are listed. Older ones leave the memory once their images have gone.
 RECENT = 200
+CAME_AGAIN = "it came again unchanged, and was not contoured again"
+_AFRESH = {"stage": Stage.WAITING, "reason": "", "notices": (), "attempts": 0}
 _MAX_IMAGES = 10_000
 _log = logging.getLogger(__name__)
 
@@ -122,28 +124,50 @@ class Spool:
             raise RefusedError(Status.OUT_OF_RESOURCES, reason)
 
     def _reopen(self, key: str, sender: object) -> Series:
-        series, heard_at = self._series[key], time.monotonic()
+        series = self._series[key]
         if series.stage is not Stage.WAITING or not series.is_unfinished:
-            afresh = {"reason": "", "notices": (), "attempts": 0}
-            self._save(key, stage=Stage.WAITING, is_unfinished=True, **afresh)
-        self._senders[key][sender] = heard_at
-        return self._note(key, revision=series.revision + 1, heard_at=heard_at, waits_s=0)
+            self._save(key, **_AFRESH, is_unfinished=True)
+        self._senders[key][sender] = heard_at = time.monotonic()
+        return self._void(key, heard_at=heard_at)
+
+    def _void(self, key: str, **changes: object) -> Series:
+        """Whatever is being done with the series no longer counts, and it is sorted anew."""
+        return self._note(key, revision=self._series[key].revision + 1, waits_s=0, **changes)
 
     def _miss(self, key: str, sender: object) -> None:
         """A series that has lost an image is not whole, though nothing in it may show that."""
         with self._lock, suppress(OSError):
             if (series := self._find(key)) and series.size_bytes:
+                if series.stage is not Stage.WAITING or not series.has_refusal:
+                    self._change(key, **_AFRESH, is_unfinished=True, has_refusal=True)
                 self._reopen(key, sender)
 
     def finish(self, key: str, sender: object, began_at: float) -> None:
         """A sender has sent all that it has. That makes up for any who broke off earlier."""
         with self._lock:
-            senders = self._senders.pop(key, {})
+            senders, series = self._senders.pop(key, {}), self._series.get(key)
             if others := {s: at for s, at in senders.items() if s is not sender and at > began_at}:
                 self._senders[key] = others
-            elif (series := self._series.get(key)) and series.is_unfinished:
-                step = series.stage is Stage.WAITING
-                self._change(key, is_unfinished=False, revision=series.revision + step, waits_s=0)
+            elif series and series.is_unfinished:
+                if series.stage.has_result:
+                    self._change(key, is_unfinished=False, has_refusal=False)
+                else:
+                    self._change(key, is_unfinished=False, has_refusal=False, **_AFRESH)
+                    self._void(key)
+            elif series and series.stage.has_result and series.reason != CAME_AGAIN:
+                self._change(key, reason=CAME_AGAIN)
+
+    def drop(self, series: Series, paths: Sequence[Path]) -> None:
+        """Delete some of a waiting series' images, unless the snapshot is out of date."""
+        with self._lock:
+            if self.is_current(series):
+                size_bytes = series.size_bytes - sum(map(_size, paths))
+                for path in paths:
+                    path.unlink()
+                self._void(
+                    series.key, image_count=series.image_count - len(paths), size_bytes=size_bytes
+                )
+                _log.info("%s: %d images came again under new UIDs", series.name, len(paths))
 
     def update(self, series: Series, **changes: object) -> Series | None:
         """None if the snapshot is out of date: the series is then waiting again."""
@@ -180,13 +204,14 @@ class Spool:
             if self.update(series, stage=Stage.SENDING, reason=reason):
                 self._close_if_delivered(series.key)
 
-    def add_receipt(self, series: Series, destination: str, uid: str) -> None:
+    def add_receipt(self, series: Series, destination: str, uid: str, warning: str) -> None:
         """Note that a destination has a structure set, be it stale by now or not."""
         with self._lock:
             if latest := self._find(series.key):
-                receipts = latest.receipts | {destination: Receipt(uid=uid, at=now())}
-                self._change(series.key, receipts=receipts)
-                _log.info("%s: stored by %s", series.name, destination)
+                receipt = Receipt(uid=uid, at=now(), warning=warning)
+                self._change(series.key, receipts=latest.receipts | {destination: receipt})
+                remark = warning and f", but {warning}"
+                _log.info("%s: stored by %s%s", series.name, destination, remark)
                 self._close_if_delivered(series.key)
 
     def _close_if_delivered(self, key: str) -> None:

@@ -31,6 +31,11 @@ class Stage(StrEnum):
         """Whether the node has nothing more to do, unless more images come."""
         return self in (Stage.SENT, Stage.DONE, Stage.FAILED, Stage.PASSED_OVER)
 
+    @property
+    def has_result(self) -> bool:
+        """Whether a structure set is made for the images as they stand."""
+        return self in (Stage.SENDING, Stage.SENT, Stage.DONE)
+
 
 def now() -> datetime:
     """The local time, with its zone."""
@@ -56,6 +61,7 @@ class Receipt(_Record):
 
     uid: str
     at: AwareDatetime
+    warning: str = ""
 
 
 class Contoured(_Record):
@@ -69,8 +75,9 @@ class Contoured(_Record):
 class Series(_Record):
     """`is_unfinished` holds from a sender's first new image until it ends in good order.
 
-    `attempts` counts the times that contouring began and never ended, and `report` is the folder
-    of its latest result.
+    `has_refusal` holds from a refused image until then. `attempts` counts the times that contouring
+    began and never ended. `report` is the folder of its latest result, and `span_mm` the least and
+    the greatest z of the slices that were queued for it.
     """
 
     format_version: Literal[1] = 1
@@ -88,6 +95,8 @@ class Series(_Record):
     reason: str = ""
     notices: tuple[str, ...] = ()
     is_unfinished: bool = False
+    has_refusal: bool = False
+    span_mm: tuple[float, float] = (0, 0)
     attempts: int = 0
     report: str = ""
     made: StructureSet | None = None

@@ -1,4 +1,4 @@
-"""One sender's run of objects: an association, or a batch of files in the watched folder."""
+"""One sender's run of objects: an association, or the new files of one watched folder."""
 
 import time
 
@@ -7,14 +7,17 @@ from atlasseg.node.spool.queue import Spool
 
 
 class Transfer:
-    """Tells the spool which series the sender has finished. One that breaks off says nothing."""
+    """Tells the spool which series the sender has finished. One that breaks off says nothing.
 
-    def __init__(self, spool: Spool, caller: str) -> None:
-        self._spool, self._caller = spool, caller
+    `stored_at` is the monotonic time of its latest object.
+    """
+
+    def __init__(self, spool: Spool, caller: str, *, interleaves: bool = False) -> None:
+        self._spool, self._caller, self._interleaves = spool, caller, interleaves
         self._began_at: dict[str, float] = {}
         self._open: set[str] = set()
         self._refused: set[tuple[str, str]] = set()
-        self._interleaves = False
+        self.stored_at = time.monotonic()
 
     def store(self, arrival: Arrival) -> None:
         """Raises `RefusedError` unless the object is on the disk."""
@@ -29,6 +32,7 @@ class Transfer:
         self._refused.add((key, arrival.file_name))
         self._spool.store(arrival, self._caller, self)
         self._refused.remove((key, arrival.file_name))
+        self.stored_at = time.monotonic()
 
     def finish(self) -> None:
         """The sender has no more for now. A series of which something was refused stays open."""
