@@ -125,8 +125,12 @@ class Spool:
 
     def _reopen(self, key: str, sender: object) -> Series:
         series = self._series[key]
-        if series.stage is not Stage.WAITING or not series.is_unfinished:
+        # After a refusal for a full disk, the record there may be behind the one in memory.
+        if series.stage is not Stage.WAITING or not series.is_unfinished or series.has_refusal:
             self._save(key, **_AFRESH, is_unfinished=True)
+        return self._hear(key, sender)
+
+    def _hear(self, key: str, sender: object) -> Series:
         self._senders[key][sender] = heard_at = time.monotonic()
         return self._void(key, heard_at=heard_at)
 
@@ -140,7 +144,7 @@ class Spool:
             if (series := self._find(key)) and series.size_bytes:
                 if series.stage is not Stage.WAITING or not series.has_refusal:
                     self._change(key, **_AFRESH, is_unfinished=True, has_refusal=True)
-                self._reopen(key, sender)
+                self._hear(key, sender)
 
     def finish(self, key: str, sender: object, began_at: float) -> None:
         """A sender has sent all that it has. That makes up for any who broke off earlier."""
