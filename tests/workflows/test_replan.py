@@ -277,6 +277,16 @@ def test_a_call_that_can_give_nothing_is_refused(folder, tmp_path, case, prior, 
     assert message in run(*call, expect=2).text
 
 
+def test_a_case_fails_if_every_contour_lies_outside_it(tmp_path):
+    ct, masks = phantom(100).ct, phantom(100).masks
+    below = int(ct.grid.to_index(masks["OpticChiasm"].centre_mm())[2]) - 4
+    write_image(tmp_path / "new", ct.cropped((slice(None), slice(None), slice(below))))
+    write_nifti_case(tmp_path / "prior", ct, {"OpticChiasm": masks["OpticChiasm"]})
+    call = tmp_path / "new", "--prior", tmp_path / "prior", "--out", tmp_path / "out"
+    assert "no contour of the prior lies within" in run("replan", *call, expect=1).text
+    assert not (tmp_path / "out" / "new" / "rtstruct.dcm").exists()
+
+
 def test_another_phantoms_contours_are_never_ok(tmp_path):
     write_nifti_case(tmp_path / "new", phantom(1).ct, {})
     write_nifti_case(tmp_path / "other", phantom(2).ct, phantom(2).masks)

@@ -19,7 +19,7 @@ _MIRRORED = (
 
 @dataclass(frozen=True, eq=False)
 class Replanned:
-    """With an `error` there is no pair, and nothing was carried."""
+    """With an `error` there is no pair, and no ROI has a mask."""
 
     pair: Pair | None = None
     rois: tuple[CarriedRoi, ...] = ()
@@ -46,8 +46,11 @@ def carry_over(
         return Replanned(error=pair.refusal)
     if mirrored.result():
         return Replanned(error=_MIRRORED)
-    carried = [runner.run(carry_roi, runner.send(roi), pending) for roi in rois]
-    return Replanned(pair, tuple(each.result() for each in carried))
+    carrying = [runner.run(carry_roi, runner.send(roi), pending) for roi in rois]
+    carried = tuple(each.result() for each in carrying)
+    if not any(roi.contoured.mask for roi in carried):
+        return Replanned(rois=carried, error="no contour of the prior lies within the new scan")
+    return Replanned(pair, carried)
 
 
 def _reverse(new: PatientScan, earlier: PatientScan, rigid: Affine) -> Spline:
