@@ -37,7 +37,10 @@ class Sorter:
                     self._sort(series, silent_s)
                 except Exception as error:
                     _log.debug("%s cannot be sorted", series.name, exc_info=error)
-                    self.spool.update(series, stage=Stage.FAILED, reason=explained(error))
+                    if series.is_unfinished:
+                        self._hold(series, Lack(BROKE_OFF), silent_s)
+                    else:
+                        self.spool.update(series, stage=Stage.FAILED, reason=explained(error))
 
     def _sort(self, series: Series, silent_s: float) -> None:
         before = self.spool.contoured_before(series)

@@ -213,6 +213,16 @@ def test_a_transfer_that_ends_well_at_last_clears_the_doubt(node, is_late):
     assert (node.only.stage, node.only.notices) == ("done", ())
 
 
+def test_slices_that_make_no_scan_fail_only_when_their_transfer_has_ended(node):
+    transfer = node.receive(slices([0, 189]), finish=False)
+    node.sort(after_s=121)
+    assert (node.only.stage, "broke off" in node.only.reason) == ("waiting", True)
+    transfer.finish()
+    node.sort()
+    assert node.only.stage == "failed"
+    assert node.only.reason.startswith("the header claims voxels")
+
+
 def test_one_of_two_parallel_transfers_does_not_finish_a_series(node):
     series = slices()
     first = node.receive(series[:4], finish=False)

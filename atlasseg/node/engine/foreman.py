@@ -125,8 +125,7 @@ class Foreman:
             or _why_unsendable(folder, result)
         ):
             report = result.case if result.inputs_digest else ""
-            reason = fault.removeprefix(f"{self._spool.folders.images(series.key)}: ")
-            self._spool.update(series, stage=Stage.FAILED, reason=reason, report=report)
+            self._spool.update(series, stage=Stage.FAILED, reason=fault, report=report)
         elif file := read_header(folder / _STRUCTURE_SET):
             doubts = [one_line(o.roi_name) for o in result.organs.values() if o.status != "ok"]
             uid = file.text("SOPInstanceUID")

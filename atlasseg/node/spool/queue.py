@@ -266,7 +266,8 @@ class Spool:
         """A full disk must not stop the work that will empty it. A restart would repeat a step."""
         before = self._series[key]
         if "reason" in changes:
-            changes["reason"] = one_line(changes["reason"])
+            reason = str(changes["reason"]).removeprefix(f"{self.folders.images(key)}: ")
+            changes["reason"] = one_line(reason)
         try:
             series = self._save(key, **changes)
         except OSError as error:
