@@ -1,5 +1,6 @@
 """Fills the HTML templates. Every value is escaped, so users' text stays text."""
 
+from datetime import datetime
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -20,5 +21,6 @@ def _environment() -> Environment:
 
 
 def render(template: str, **values: object) -> str:
-    """Fill in one of the HTML templates."""
-    return as_text(_environment().get_template(template).render(version=__version__, **values))
+    """Fill in one of the HTML templates. Each page says when it was written, in local time."""
+    page = _environment().get_template(template)
+    return as_text(page.render(version=__version__, dated=datetime.now().astimezone(), **values))
