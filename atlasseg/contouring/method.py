@@ -24,6 +24,7 @@ from atlasseg.contouring.screening import Match, matches_of, screen
 from atlasseg.contouring.verdicts.judge import Contoured
 from atlasseg.contouring.verdicts.wording import AtlasCode, Omission
 from atlasseg.imaging.scans import Scans, WorkingScan
+from atlasseg.imaging.volumes import Mask
 from atlasseg.runtime.scheduling import Pending
 
 _T = TypeVar("_T")
@@ -102,9 +103,15 @@ class Graph:
 
 
 def contour_scan(
-    registered: Registered, plan: OrganPlan, knowledge: Pending[Knowledge] | None = None
+    registered: Registered,
+    plan: OrganPlan,
+    knowledge: Pending[Knowledge] | None = None,
+    references: Pending[Mapping[str, Mask]] | None = None,
 ) -> Graph:
-    """The steps after the first registration: refine, fuse, judge."""
+    """The steps after the first registration: refine, fuse, judge.
+
+    With the target's `references`, each organ also says what each atlas added to it.
+    """
     run, recipe, target = registered.run, registered.recipe, registered.registrar.target
     matches = run(matches_of, registered.screened)
     advice = run(_advice, knowledge, tuple(target.left_out), matches)
@@ -112,7 +119,8 @@ def contour_scan(
     for organ, refined in refine_each(registered, plan.fused, plan.lent).items():
         neighbours = [contours[name] for name in organ.neighbours if name in contours]
         atlases = registered.lending([organ])
-        fused = run(fuse_organ, organ, target.scans, atlases, refined, recipe, advice, neighbours)
+        inputs = organ, target.scans, atlases, refined, recipe, advice, neighbours
+        fused = run(fuse_organ, *inputs, references)
         contours[organ.name] = run(judge_organ, organ, target.scans, fused, recipe)
     return Graph(registered, plan, matches, contours)
 

@@ -1,6 +1,6 @@
 """Keeps the workers and a prepared library from one case to the next."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -21,7 +21,7 @@ from atlasseg.contouring.verdicts.wording import AtlasCode, omission
 from atlasseg.imaging.cases import Fingerprint
 from atlasseg.imaging.planes.stack import Stack
 from atlasseg.imaging.scans import WorkingScan
-from atlasseg.imaging.volumes import Image
+from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.registration.prepare import prepare_each
 from atlasseg.runtime.scheduling import Pending
 
@@ -87,7 +87,13 @@ class Session:
         [graph] = self.submit(Target(self.runner.send(scans, rank), itself, rank), plan, [recipe])
         return Underway(ct, scans[max(scans)].without_sharp(), graph)
 
-    def submit(self, target: Target, plan: OrganPlan, recipes: Sequence[Recipe]) -> list[Graph]:
+    def submit(
+        self,
+        target: Target,
+        plan: OrganPlan,
+        recipes: Sequence[Recipe],
+        references: Pending[Mapping[str, Mask]] | None = None,
+    ) -> list[Graph]:
         """A graph for each recipe. Recipes with the same registration share its work."""
         registrars: dict[object, Registrar] = {}
         graphs = []
@@ -97,7 +103,8 @@ class Session:
             if (key := recipe.first_registration) not in registrars:
                 registrars[key] = Registrar(target, self.library, recipe, template)
             selection = self._selector.choose(registrars[key].scan, target.left_out, recipe)
-            graphs.append(contour_scan(registrars[key].register(selection, recipe), plan, known))
+            registered = registrars[key].register(selection, recipe)
+            graphs.append(contour_scan(registered, plan, known, references))
         self.library.shelf.tidy()
         return graphs
 

@@ -45,7 +45,8 @@ class Fusion:
     """`support` runs from 0 to 1, and half or more is organ.
 
     `vote` is the atlases' plain mean, and `weighted` that of those chosen at each voxel.
-    `smoothing_mm` is the σ by which the support has been smoothed.
+    `smoothing_mm` is the σ by which the support has been smoothed. `chosen` is what was
+    weighed at the voxels where the vote is split, unless it is a plain vote.
     """
 
     support: Image
@@ -53,6 +54,7 @@ class Fusion:
     weighted: Image
     converged: bool = True
     smoothing_mm: float = 0.0
+    chosen: RankedLabels | None = None
 
 
 def fuse(
@@ -70,11 +72,11 @@ def fuse(
     # Where the chosen atlases all agree, that settles it, and says nothing of their performance.
     disputed = (support > 0) & (support < 1)
     if not disputed.any():
-        return Fusion(share, vote, share)
+        return Fusion(share, vote, share, chosen=chosen)
     result = estimate(chosen.at(disputed[split]), _prior(vote.voxels, support, disputed, settings))
     if settings.cut == "half":
         support[disputed] = expit(result.log_odds)
-        return Fusion(Image(labels.grid, support), vote, share, result.converged)
+        return Fusion(Image(labels.grid, support), vote, share, result.converged, chosen=chosen)
     # Odds multiply over the atlases. Their mean keeps a slope across the edge to cut anywhere on.
     support[disputed] = expit(2 * result.log_odds / len(chosen.shares))
     shape = Image(labels.grid, support)
@@ -87,7 +89,7 @@ def fuse(
         shape = tilted(smoothed(shape, settings.prior_blur * scatter_mm), evidence)
     voxels = share.voxels.sum(dtype=float) * _median_over_mean(labels, share.voxels)
     sized = _with_volume(smoothed(shape, scatter_mm), voxels)
-    return Fusion(sized, vote, share, result.converged, scatter_mm)
+    return Fusion(sized, vote, share, result.converged, scatter_mm, chosen)
 
 
 def evened(

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from atlasseg.contouring.atlases.contributions import Contributions
 from atlasseg.contouring.results import OrganResult
 from atlasseg.contouring.verdicts.judge import Contoured
 from atlasseg.imaging.volumes import Mask
@@ -70,6 +71,7 @@ class CaseScores(_Record):
     organs: tuple[Scored, ...]
     library_sizes: dict[str, int] = {}
     by_size: dict[int, dict[str, float]] = {}
+    contributions: Contributions | None = None
 
 
 def scored(contoured: Contoured, reference: Mask, case: str, pipeline: str, flaw: str) -> Scored:

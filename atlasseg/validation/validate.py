@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from atlasseg.contouring.atlases.atlas import Atlas, scans_of
+from atlasseg.contouring.atlases.contributions import Contributions
 from atlasseg.contouring.atlases.library import Library
 from atlasseg.contouring.method import Graph, Target
 from atlasseg.contouring.outcome import Outcome, collect
@@ -135,11 +136,11 @@ class _Validation:
         left_out = dict.fromkeys(patient, omission(AtlasCode.SAME_PATIENT))
         atlas = library.atlases[case]
         target = Target(run(scans_of, atlas, rank=rank), left_out, rank)
-        graphs = self.session.submit(target, self.plan, missing)
+        truth = run(_masks_of, atlas, rank=rank)
+        graphs = self.session.submit(target, self.plan, missing, truth)
         smaller = None
         if on_curve and not stored[0]:
             smaller = smaller_graphs(graphs[0], case)
-        truth = run(_masks_of, atlas, rank=rank)
         return _Running(case, truth, list(filter(None, stored)), graphs, smaller)
 
     def _finish(self, running: _Running) -> list[CaseScores]:
@@ -175,6 +176,7 @@ class _Validation:
             ),
             library_sizes=sizes,
             by_size=by_size,
+            contributions=Contributions.of(organs, self.session.library),
         )
         with self.record.folder(recipe.name).folder(case) as folder:
             write_record(folder / CASE_SCORES, result)

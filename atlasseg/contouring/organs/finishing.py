@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from atlasseg.anatomy.organs import Organ
 from atlasseg.contouring.atlases.atlas import Atlas
 from atlasseg.contouring.learning.knowledge import Advice
 from atlasseg.contouring.learning.signs import signs_of
+from atlasseg.contouring.organs.contributions import gains_of
 from atlasseg.contouring.organs.drafting import Draft, draft_organ
 from atlasseg.contouring.organs.mending import broken_rules, mended, mended_tube
 from atlasseg.contouring.organs.refining import Refined, RefinedOrgans
@@ -31,6 +32,7 @@ class Fused:
     evidence: Evidence
     broken_rules: tuple[Finding, ...]
     notices: tuple[str, ...]
+    gains: Mapping[str, float] = field(default_factory=dict)
 
 
 def fuse_organ(
@@ -41,8 +43,12 @@ def fuse_organ(
     recipe: Recipe,
     advice: Advice,
     neighbours: Sequence[Contoured],
+    references: Mapping[str, Mask] | None = None,
 ) -> Fused | Finding:
-    """The contour with its evidence, or why there is none."""
+    """The contour with its evidence, or why there is none.
+
+    The target's own `references` serve only to say, once it is made, what each atlas added.
+    """
     own = refined[organ.name]
     if isinstance(draft := draft_organ(organ, scans, atlases, own, recipe), Finding):
         return draft
@@ -66,7 +72,10 @@ def fuse_organ(
         is_corrected=support is better,
         estimate=_estimate(draft, chances, advice, recipe) if recipe.review.estimate else None,
     )
-    return Fused(mask, evidence, tuple(broken_rules(organ, mask, near)), _notices(organ, own))
+    reference = references.get(organ.name) if references else None
+    gains = gains_of(draft, reference) if reference else {}
+    broken = tuple(broken_rules(organ, mask, near))
+    return Fused(mask, evidence, broken, _notices(organ, own), gains)
 
 
 def judge_organ(organ: Organ, scans: Scans, fused: Fused | Finding, recipe: Recipe) -> Contoured:
@@ -75,7 +84,9 @@ def judge_organ(organ: Organ, scans: Scans, fused: Fused | Finding, recipe: Reci
         return failed(organ, fused)
     target = scans[recipe.local_detail_mm]
     judged = judge(organ, fused.mask, fused.evidence, target, recipe.review)
-    return replace(with_findings(judged, fused.broken_rules), notices=fused.notices)
+    return replace(
+        with_findings(judged, fused.broken_rules), notices=fused.notices, gains=fused.gains
+    )
 
 
 def as_exported(mask: Mask, target: WorkingScan) -> Mask:

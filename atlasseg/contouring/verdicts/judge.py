@@ -1,7 +1,7 @@
 """Gives each contour a status, with no reference to compare it with."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,8 @@ _WORST_SLICES = 3
 class Contoured:
     """An organ's verdict, its mask unless it failed, and the atlases' plain vote round it.
 
-    `notices` are of what went wrong on the way without casting doubt on it.
+    `notices` are of what went wrong on the way without casting doubt on it. In a validation,
+    `gains` says what each atlas added to its Dice.
     """
 
     organ: Organ
@@ -49,6 +50,7 @@ class Contoured:
     vote: Image | None = None
     contents: Contents | None = None
     notices: tuple[str, ...] = ()
+    gains: Mapping[str, float] = field(default_factory=dict)
 
 
 def failed(organ: Organ, why: Finding) -> Contoured:
