@@ -1,7 +1,7 @@
 """Whom and what a set of contours is of, so that two patients are never compared."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from atlasseg.formats.dicom.choice import referenced_uids
@@ -15,19 +15,24 @@ from atlasseg.runtime.errors import reading
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """Whatever is empty is not known. `ct` reads the scan, where it is at hand."""
+    """Whatever is empty is not known. `ct` reads the scan, where it is at hand.
+
+    `made_up` are the patient's ID and the frame that `convert` gave to an image. They say nothing
+    of who it is, but a dose that was computed on that DICOM has them too.
+    """
 
     patient_id: str = ""
     frame_uid: str = ""
     series_uid: str = ""
     scan_digest: str = ""
     ct: Callable[[], Image] | None = None
+    made_up: tuple[str, str] | None = None
 
 
 def subject_of_series(series: Series) -> Subject:
     """A CT that is there to be read."""
     tags = map(series.file.text, ("PatientID", "FrameOfReferenceUID", "SeriesInstanceUID"))
-    return Subject(*_unless_made_up(*tags), ct=lambda: read_ct(series))
+    return replace(_tagged(*tags), ct=lambda: read_ct(series))
 
 
 def subject_of_contours(file: DicomFile) -> Subject:
@@ -35,9 +40,7 @@ def subject_of_contours(file: DicomFile) -> Subject:
     with reading(file.path), lenient():
         frames = file.header.get("ReferencedFrameOfReferenceSequence") or [file.header]
         frame_uids = {text(frame, "FrameOfReferenceUID") for frame in frames}
-    return Subject(
-        *_unless_made_up(file.text("PatientID"), _only(frame_uids), _only(referenced_uids(file)))
-    )
+    return _tagged(file.text("PatientID"), _only(frame_uids), _only(referenced_uids(file)))
 
 
 def subject_of_output(folder: Path) -> Subject | None:
@@ -45,17 +48,17 @@ def subject_of_output(folder: Path) -> Subject | None:
     if (origin := read_origin(folder)) is None:
         return None
     drawn = read_header(path) if (path := folder / "rtstruct.dcm").is_file() else None
-    frame_uid = subject_of_contours(drawn).frame_uid if drawn else ""
-    tags = _unless_made_up(origin.patient_id, frame_uid, origin.series_uid)
-    return Subject(*tags, scan_digest=origin.scan_digest)
+    of_drawn = subject_of_contours(drawn) if drawn else Subject()
+    subject = _tagged(origin.patient_id, of_drawn.frame_uid, origin.series_uid)
+    made_up = subject.made_up and (of_drawn.made_up or subject.made_up)
+    return replace(subject, scan_digest=origin.scan_digest, made_up=made_up)
 
 
 def _only(values: set[str]) -> str:
     return min(values) if len(values) == 1 else ""
 
 
-def _unless_made_up(patient_id: str, frame_uid: str, series_uid: str) -> tuple[str, str, str]:
-    """The identity that `convert` gives to an image says nothing of who it is."""
+def _tagged(patient_id: str, frame_uid: str, series_uid: str) -> Subject:
     if patient_id.startswith(f"{ARTIFICIAL}-"):
-        return "", "", ""
-    return patient_id, frame_uid, series_uid
+        return Subject(made_up=(patient_id, frame_uid))
+    return Subject(patient_id, frame_uid, series_uid)

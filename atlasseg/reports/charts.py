@@ -78,6 +78,25 @@ def curves(lines: Mapping[str, Mapping[float, float]], x_label: str, label: str)
     return uri[0]
 
 
+def paired_curves(
+    pairs: Mapping[str, Sequence[Sequence[tuple[float, float]]]],
+    sides: tuple[str, str],
+    x_label: str,
+    label: str,
+) -> str:
+    """For each name, a solid and a dashed line of one colour, through their x and y values."""
+    with _chart(label, 8.0) as (axes, uri):
+        for n, pair in enumerate(pairs.values()):
+            for points, style in zip(pair, ("-", "--"), strict=True):
+                axes.plot(*np.reshape(points, (-1, 2)).T, style, color=_colour(n))
+        axes.set(xlabel=x_label, xlim=(0, None), ylim=(0, None))
+        keys = [Patch(color=_colour(n)) for n in range(len(pairs))]
+        styles = [axes.plot([], [], style, color="black")[0] for style in ("-", "--")]
+        names = [*pairs, *sides]
+        axes.legend([*keys, *styles], names, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    return uri[0]
+
+
 def cumulative(samples: Mapping[str, Sequence[float]], x_label: str, label: str) -> str:
     """The share of each sample that is at or under each value."""
     with _chart(label, 7.0) as (axes, uri):

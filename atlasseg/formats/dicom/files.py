@@ -66,6 +66,11 @@ class DicomFile:
         return self.sop_class in _SEGMENTATION_CLASSES
 
     @property
+    def is_dose(self) -> bool:
+        """Whether it is an RT Dose."""
+        return self.sop_class == uid.RTDoseStorage
+
+    @property
     def has_contours(self) -> bool:
         """Whether it is a structure set or a segmentation."""
         return self.is_structure_set or self.is_segmentation

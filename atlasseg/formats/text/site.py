@@ -1,4 +1,4 @@
-"""A site's own names, colours, organs, labels and derived structures, and its form of holes."""
+"""A site's names, colours, organs, labels, derived structures, constraints and form of holes."""
 
 import re
 from collections.abc import Mapping
@@ -18,10 +18,12 @@ from atlasseg.anatomy.organs import (
 )
 from atlasseg.anatomy.spelling import Spelling, spelling
 from atlasseg.contouring.derived.definitions import Derived
+from atlasseg.formats.text.constraints import constraints_of
 from atlasseg.formats.text.derived import DerivedTables, definitions
 from atlasseg.formats.text.toml import read_table, validated
 from atlasseg.formats.text.values import Colour, RoiName
 from atlasseg.imaging.planes.drawing import Holes
+from atlasseg.metrics.dose.constraints import Constraint
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.settings import Settings
 
@@ -72,6 +74,7 @@ class _SiteFile(Settings):
     labels: Annotated[dict[int, str], BeforeValidator(_labels)] = Field(default={})
     organs: dict[Annotated[str, AfterValidator(_organ_name)], _OrganTable] = Field(default={})
     derived: DerivedTables = Field(default={})
+    constraints: dict[str, object] = Field(default={})
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,11 @@ class Site:
     labels: Mapping[int, str] = field(default_factory=dict)
     # The repr is in the key of a prepared atlas, on which these have no bearing.
     derived: tuple[Derived, ...] = field(default=(), repr=False)
+    constraints: tuple[Constraint, ...] = field(default=(), repr=False)
+
+    def constraints_on(self, organ: str) -> tuple[Constraint, ...]:
+        """The limits on the dose to the organ of this standard name."""
+        return tuple(each for each in self.constraints if each.organ == organ)
 
     def require(self, name: str) -> Organ:
         """The organ or the derived structure that a user asked for."""
@@ -110,7 +118,9 @@ def read_site(path: Path | None) -> Site:
     file = validated(read_table(path), _SiteFile, path)
     try:
         dictionary = Dictionary(_with_unions(_organs(file)), file.ignore, further_organs())
-        return Site(dictionary, file.holes, file.labels, definitions(file.derived, dictionary))
+        derived = definitions(file.derived, dictionary)
+        constraints = constraints_of(file.constraints, dictionary)
+        return Site(dictionary, file.holes, file.labels, derived, constraints)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
