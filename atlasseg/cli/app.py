@@ -141,19 +141,30 @@ def _end_batch(results: Sequence["CaseResult"], verb: str, out: Path) -> None:
         raise typer.Exit(SOME_CASE_FAILED)
 
 
-@command(app, "audit library --out audit")
+@command(app, "audit library --validation validation --out audit")
 def audit(
     library: options.Library,
     out: options.Out,
+    validation: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="What validate wrote for this library. Ranks the atlases by what they add, and "
+            "says how many more cases would help.",
+        ),
+    ] = None,
     *,
     shared: options.OnLibrary,
 ) -> None:
     """Find what is wrong or uneven in an atlas library."""
+    from atlasseg.cli.tending import print_tending
     from atlasseg.workflows.audit import audit
 
     chosen = shared.options()
     with shown_progress() as progress:
-        printing.print_audit(audit(library, out, chosen, progress))
+        result = audit(library, out, chosen, progress, validation=validation)
+    printing.print_audit(result)
+    print_tending(result)
     say(f"\nReport: {out / 'report.html'}")
 
 

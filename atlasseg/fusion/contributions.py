@@ -11,7 +11,7 @@ from atlasseg.imaging.arrays import Bools, Floats, Ints
 _CHUNK_VOXELS = 1 << 14
 # Over this range round a half, a voxel's vote turns it from background to organ. A sharp cut would
 # leave the result to the few voxels that happen to lie on it.
-_RAMP = 0.4
+_RAMP = 0.6
 
 
 def dice_gains(
@@ -24,9 +24,9 @@ def dice_gains(
 ) -> Floats:
     """For each atlas, the vote's Dice with it less the vote's Dice without it.
 
-    `owners` numbers the atlas of each label, since one that is also mirrored has two. `reference`
-    is the share of each voxel that is truly organ, and `reference_voxels` its size with what lies
-    outside the grid. Only the `scored` voxels count.
+    `owners` numbers the atlas of each label: a contour and its mirror image go together.
+    `reference` is the share of each voxel that is truly organ, and `reference_voxels` its size
+    with what lies outside the grid. Only the `scored` voxels count.
     """
     split = (fusion.vote.voxels > 0) & (fusion.vote.voxels < 1)
     chosen = (fusion.chosen or all_labels(labels, split)).at(scored[split])

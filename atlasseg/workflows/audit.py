@@ -1,4 +1,4 @@
-"""Finds what is wrong or uneven in an atlas library."""
+"""Finds what is wrong or uneven in an atlas library, and says how to tend it."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, fields
@@ -19,17 +19,25 @@ from atlasseg.runtime.paths import AnyPath
 from atlasseg.runtime.progress import SILENT, Progress
 from atlasseg.workflows.batch.atlases import load_library
 from atlasseg.workflows.options import Options
+from atlasseg.workflows.tending.advice import TABLES, Tending, tending, write_tables
+from atlasseg.workflows.tending.shortages import Shortage, shortages
+from atlasseg.workflows.tending.targets import read_validation
 
 OUTPUTS = ("findings.csv", "atlases.csv", "report.html")
 
 
 @dataclass(frozen=True)
 class Audit:
-    """What is left out of `segment` comes first. `codes` stand for the atlases in its results."""
+    """What is left out of `segment` comes first. `codes` stand for the atlases in its results.
+
+    `tending` is what a validation says, if one was given.
+    """
 
     atlas_count: int
     findings: tuple[Flaw, ...]
     codes: Mapping[str, str]
+    shortages: tuple[Shortage, ...] = ()
+    tending: Tending | None = None
 
     def by_kind(self) -> dict[str, list[Flaw]]:
         """The findings under each kind, in their order."""
@@ -40,17 +48,28 @@ class Audit:
 
 
 def audit(
-    library_path: AnyPath, out: AnyPath, options: Options | None = None, progress: Progress = SILENT
+    library_path: AnyPath,
+    out: AnyPath,
+    options: Options | None = None,
+    progress: Progress = SILENT,
+    *,
+    validation: AnyPath | None = None,
 ) -> Audit:
-    """Write findings.csv, atlases.csv and report.html."""
+    """Write findings.csv, atlases.csv and report.html.
+
+    With `validation`, the output of `validate` on this library, also write ranking.csv and
+    forecast.csv. Raises `InputError` if it is no validation, or one of another library.
+    """
     library_path, out = Path(library_path), Path(out)
     options, sources = options or Options(), find_cases([library_path], progress)
     asked = {options.site.dictionary.require(name).name for name in options.organs}
     check_choices(options.choices, sources)
+    validated = None if validation is None else read_validation(Path(validation))
     # As `segment` has them, so that either finds the atlases that the other has prepared.
-    details_mm = sorted(read_recipe().details_mm)
+    recipe = read_recipe()
+    details_mm = sorted(recipe.details_mm)
     with output_folder(out, [library_path], "audit") as output:
-        output.check_files(OUTPUTS)
+        output.check_files([*OUTPUTS, *(TABLES if validated else ())])
         with start_cluster(options.compute, progress) as cluster:
             library = load_library(
                 cluster, sources, options.site, options.choices, details_mm, progress
@@ -60,9 +79,14 @@ def audit(
             raise InputError(
                 f"the library has no readable case: {library.entries[sources[0].name].fault}"
             )
+        short = tuple(shortages(library, options.site.dictionary, asked, recipe))
+        tended = tending(validated, library, asked) if validated else None
         found.sort(key=lambda each: not each.left_out)
-        result = Audit(len(sources), tuple(found), library.codes)
-        with output.files() as folder:
+        result = Audit(len(sources), tuple(found), library.codes, short, tended)
+        # An earlier audit's ranking must not pass for this one's.
+        with output.files(replacing=TABLES.__contains__) as folder:
+            if tended:
+                write_tables(folder, tended)
             columns = [field.name for field in fields(Flaw)]
             write_csv(folder / "findings.csv", columns, map(asdict, result.findings))
             rows = ({"code": code, "atlas": name} for name, code in library.codes.items())

@@ -12,15 +12,16 @@ _DIGEST_DIGITS = 16
 
 
 class Contributions(BaseModel):
-    """By organ and then by atlas, `gains` is the Dice that the vote loses without that atlas.
+    """`gains` is the Dice that the vote loses without each contour that was used.
 
-    It has only the atlases that were used. `atlases` says what the whole library held.
+    It is by the target's organ, the contour's own organ, which may be the other side, and the
+    atlas. `atlases` says what the whole library held.
     """
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     atlases: dict[str, str]
-    gains: dict[str, dict[str, float]]
+    gains: dict[str, dict[str, dict[str, float]]]
 
     @classmethod
     def of(cls, organs: Iterable[Contoured], library: Library) -> Self:

@@ -29,7 +29,7 @@ from atlasseg.runtime.scheduling import Pending
 MIN_PATIENTS, _MAX_PATIENTS = 12, 20
 # In case some turn out to be copies of others.
 _SPARE_PATIENTS = 6
-_MIN_PATIENTS_TO_CORRECT = 10
+MIN_PATIENTS_TO_CORRECT = 10
 _FOLDS = 4
 # With no corrector to try, more atlases would tell the estimate little more.
 _ATLASES_A_TRIAL = 12
@@ -124,7 +124,7 @@ class _Teacher:
         return [
             organ
             for organ in self.organs
-            if counts[organ.kind] >= _MIN_PATIENTS_TO_CORRECT
+            if counts[organ.kind] >= MIN_PATIENTS_TO_CORRECT
             and self.recipe.region_of(organ)
             and not organ.tube
         ]

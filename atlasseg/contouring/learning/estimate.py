@@ -16,7 +16,7 @@ from atlasseg.contouring.results import DiceEstimate
 from atlasseg.imaging.arrays import Floats
 
 SMALL_CC = 2.5
-_MIN_PATIENTS = 4
+MIN_PATIENTS_TO_ESTIMATE = 4
 _RANGE = (0.1, 0.9)
 _FLAGGED_SHARE = 0.15
 _MIN_PEERS = 20
@@ -82,7 +82,7 @@ class Calibration:
 def calibrate(kind: str, trials: Sequence[Trial], corrected: Collection[str]) -> Calibration | None:
     """None if too few patients have the organ. The `corrected` kinds have the corrector."""
     kinds = np.array([trial.kind for trial in trials])
-    if len({trial.patient for trial in trials if trial.kind == kind}) < _MIN_PATIENTS:
+    if len({trial.patient for trial in trials if trial.kind == kind}) < MIN_PATIENTS_TO_ESTIMATE:
         return None
     signs = _lack([trial.signs for trial in trials])
     lacks = _lack([each.corrected_dice if each.kind in corrected else each.dice for each in trials])

@@ -32,7 +32,7 @@ class Fused:
     evidence: Evidence
     broken_rules: tuple[Finding, ...]
     notices: tuple[str, ...]
-    gains: Mapping[str, float] = field(default_factory=dict)
+    gains: Mapping[str, dict[str, float]] = field(default_factory=dict)
 
 
 def fuse_organ(

@@ -50,7 +50,7 @@ class Contoured:
     vote: Image | None = None
     contents: Contents | None = None
     notices: tuple[str, ...] = ()
-    gains: Mapping[str, float] = field(default_factory=dict)
+    gains: Mapping[str, dict[str, float]] = field(default_factory=dict)
 
 
 def failed(organ: Organ, why: Finding) -> Contoured:
