@@ -59,6 +59,7 @@ nav:
       - batches.md
       - node.md
       - validation.md
+      - edits.md
       - check.md
       - grading.md
       - python.md

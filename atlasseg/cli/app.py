@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from atlasseg import __version__
-from atlasseg.cli import ceph, grade, node, options, printing
+from atlasseg.cli import ceph, edits, grade, node, options, printing
 from atlasseg.cli.commands import command, command_group
 from atlasseg.cli.terminal import (
     SOME_CASE_FAILED,
@@ -217,6 +217,7 @@ def validate(
         raise typer.Exit(SOME_CASE_FAILED)
 
 
+command(app, "edits results approved --out edits")(edits.edits)
 command(app, "serve --config node.toml")(node.serve)
 
 

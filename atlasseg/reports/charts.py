@@ -107,6 +107,34 @@ def cumulative(samples: Mapping[str, Sequence[float]], x_label: str, label: str)
     return uri[0]
 
 
+def control_chart(
+    values: Sequence[float],
+    dates: Sequence[str],
+    limits: Sequence[float],
+    *,
+    signals: Sequence[int],
+    changes: Sequence[int],
+    baseline: int,
+    label: str,
+) -> str:
+    """Values in order, with the lower, centre and upper line if there are `limits`.
+
+    The first `baseline` are shaded, `signals` are red, and a line stands before each of `changes`.
+    """
+    with _chart(label, 7.0) as (axes, uri):
+        axes.axvspan(-0.5, baseline - 0.5, color="#eef1f5", zorder=0)
+        axes.plot(values, "o-", color=_colour(0), markersize=4, linewidth=0.8, clip_on=False)
+        axes.plot(signals, [values[n] for n in signals], "o", color="#b91c1c", clip_on=False)
+        for limit, style in zip(limits, ("--", "-", "--"), strict=False):
+            axes.axhline(limit, color="#566270", linestyle=style, linewidth=1)
+        for n in changes:
+            axes.axvline(n - 0.5, color=_colour(3))
+        ticks = np.unique(np.linspace(0, len(values) - 1, 6).round().astype(int))
+        axes.set_xticks(ticks, [dates[n] for n in ticks])
+        axes.set_ylim(0, 1.08 * max(*values, *limits, 1))
+    return uri[0]
+
+
 def _colour(n: int) -> str:
     return _COLOURS[n % len(_COLOURS)]
 

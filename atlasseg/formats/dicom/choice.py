@@ -62,7 +62,7 @@ def choose_structure_set(
     """With `theirs`, an unapproved one that we wrote gives way to any other."""
     found = [file for file in files if file.is_structure_set]
     named = [f for f in found if any(names_structure_set(c, f) for c in choices.structure_sets)]
-    preferred = [file for file in found if theirs and not _is_ours(file)]
+    preferred = [file for file in found if theirs and not is_ours(file)]
     left = _without_copies(named or preferred or found)
     if len(left) > 1:
         lines = [
@@ -77,7 +77,8 @@ def choose_structure_set(
     return left[0] if left else None
 
 
-def _is_ours(file: DicomFile) -> bool:
+def is_ours(file: DicomFile) -> bool:
+    """Whether its header is still that of an unapproved set of our automatic contours."""
     is_automatic = file.text("StructureSetLabel") == AUTOMATIC_LABEL
     is_unapproved = file.text("ApprovalStatus") != "APPROVED"
     return is_automatic and is_unapproved and file.text("Manufacturer") == MANUFACTURER

@@ -5,6 +5,7 @@ import tempfile
 import weakref
 import zipfile
 import zlib
+from collections.abc import Collection
 from pathlib import Path
 
 from atlasseg.formats.images.files import image_stem
@@ -60,11 +61,14 @@ def _is_dicom(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bool:
 
 
 class Unpacked:
-    """An archive's files, in a private folder that goes when this object does."""
+    """An archive's files, in a private folder that goes when this object does.
 
-    def __init__(self, path: Path) -> None:
+    If `only` has paths within the archive, the other files stay packed.
+    """
+
+    def __init__(self, path: Path, only: Collection[Path] = ()) -> None:
         with reading(path, "Copy it again, or unpack it yourself"), _opened(path) as archive:
-            members = archive.infolist()
+            members = [m for m in archive.infolist() if not only or Path(m.filename) in only]
             # zipfile stops each file at its stated size, so these sums can be trusted.
             if len(members) > MAX_FILES or sum(each.file_size for each in members) > MAX_BYTES:
                 raise InputError(

@@ -47,6 +47,14 @@ def fill_roi(name: str, contours_mm: Sequence[Floats], stack: Stack, *, xor: boo
     return Structure(name, mask, notices=tuple(note for note, holds in notes.items() if holds))
 
 
+def loops_on_planes(contours_mm: Sequence[Floats], stack: Stack) -> dict[int, list[Loop]]:
+    """The loops that `fill_roi` fills on each plane's slice of the grid, in its pixels."""
+    layers = _by_height([stack.grid.to_index(points) for points in contours_mm], stack)
+    heights = np.union1d(list(layers), _planes_in_force(np.array(list(layers)), stack))
+    nearest = {int(k): heights[np.abs(heights - k).argmin()] for k in stack.slices}
+    return {k: _without_repeats(layers[h]) for k, h in nearest.items() if h in layers}
+
+
 def _skipped_planes(mask: Mask, stack: Stack) -> int:
     first = round(float(stack.grid.to_index(mask.grid.corners_mm[0])[2]))
     empty = first + np.flatnonzero(~mask.voxels.any(axis=(0, 1)))

@@ -1,0 +1,1 @@
+"""What clinicians changed in our contours before they approved them."""
