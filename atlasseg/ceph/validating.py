@@ -17,10 +17,11 @@ from atlasseg.ceph.model import Model
 from atlasseg.ceph.radiographs import Radiograph, read_radiograph, stated_scale
 from atlasseg.ceph.training import MIN_IMAGES, Case, load, paired, trained
 from atlasseg.imaging.cases import joint_digest
+from atlasseg.reports.pages import undated
 from atlasseg.runtime.cluster.stages import wait_for
 from atlasseg.runtime.cluster.tasks import Cluster, Compute, start_cluster
 from atlasseg.runtime.errors import InputError
-from atlasseg.runtime.output.archive import copy_aside, is_copy, move_aside
+from atlasseg.runtime.output.archive import copy_aside, move_aside
 from atlasseg.runtime.output.folder import OutputFolder, output_folder
 from atlasseg.runtime.output.records import read_record, reusable_record, write_record
 from atlasseg.runtime.paths import AnyPath
@@ -101,7 +102,8 @@ def _make_way(output: OutputFolder, digest: str, progress: Progress) -> None:
 def _keep_other_report(output: OutputFolder, new: Path, progress: Progress) -> None:
     """The same folds give another report with another observer or pixel size."""
     present = [name for name in OUTPUTS if (output.path / name).exists()]
-    if not all(is_copy(output.path / name, new / name) for name in present):
+    pairs = (((output.path / name).read_bytes(), (new / name).read_bytes()) for name in present)
+    if any(undated(earlier) != undated(later) for earlier, later in pairs):
         kept = copy_aside(output, _record_names(output))
         progress.notice(f"The report has changed, so the earlier record is now in {kept}")
 

@@ -4,6 +4,7 @@ import re
 from datetime import UTC, datetime
 
 from atlasseg.reports.case_report import batch_index
+from atlasseg.reports.pages import undated
 
 
 def test_a_page_says_when_it_was_written_and_in_which_zone():
@@ -12,3 +13,9 @@ def test_a_page_says_when_it_was_written_and_in_which_zone():
     moment = datetime.fromisoformat(exact)
     assert before <= moment <= datetime.now(UTC)
     assert datetime.strptime(shown, "%Y-%m-%d %H:%M UTC%z") == moment.replace(second=0)
+
+
+def test_pages_that_differ_only_in_their_date_compare_equal():
+    page = batch_index([]).encode()
+    assert undated(page) == undated(page.replace(b'datetime="2', b'datetime="1'))
+    assert undated(page) != undated(page.replace(b"0 cases", b"1 cases"))
