@@ -98,7 +98,7 @@ def test_the_page_records_grades_and_keeps_a_patients_versions_a_week_apart(
     assert find("#wait").is_displayed()
     assert not find("#clock").is_enabled()
     browser.refresh()
-    find("#grader").send_keys("=<b>Grader")
+    wait_until(lambda: find("#grader").get_attribute("value") == "=<b>Grader", 10)
     browser.execute_script("const now = Date.now(); Date.now = () => now + 7.01 * 864e5; show()")
     assert find("#clock").is_enabled()
     find("#save").click()

@@ -8,7 +8,7 @@ from uuid import uuid4
 
 import pytest
 from selenium import webdriver
-from selenium.webdriver import Keys
+from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 from support import phantom, rows_of, wait_until
@@ -41,15 +41,22 @@ class Page:
     now_ms: int = 1_700_000_000_000
 
     def open(self, grader="Ann"):
+        """With no grader, the page is left to tell who it is."""
         self.browser.get(self.path.as_uri())
         self.browser.execute_script(STILL_CLOCK.format(self.now_ms))
-        self.find("#grader").send_keys(grader)
+        self.browser.execute_async_script("setTimeout(arguments[0], RECALL_MS)")
+        if grader:
+            self.find("#grader").send_keys(Keys.CONTROL, "a", Keys.NULL, grader)
 
-    def new_tab(self, script=""):
+    def new_tab(self, script="", grader="Ann"):
         self.browser.switch_to.new_window("tab")
         self.browser.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", {"source": script})
-        self.open()
+        self.open(grader)
         return self.browser.current_window_handle
+
+    @property
+    def grader(self):
+        return self.find("#grader").get_attribute("value")
 
     def switch(self, tab):
         self.browser.switch_to.window(tab)
@@ -265,6 +272,33 @@ def test_the_page_leaves_the_storage_alone_while_it_loads(page):
     assert page.browser.execute_script("return [...new Set(usedWhen)]") == ["complete"]
 
 
+def test_the_name_is_remembered_and_two_graders_stay_apart(page):
+    anns_tab = page.browser.current_window_handle
+    page.click("clock")
+    page.grade(1, "A")
+    page.new_tab(grader=None)
+    assert (page.grader, page.find("#clock").text) == ("Ann", "Start as Ann")
+    assert "You are grading as Ann" in page.find("body").text
+    ActionChains(page.browser).send_keys("Bob Ø").perform()
+    page.click("clock")
+    page.grade(2, "C")
+    page.new_tab(grader=None)
+    assert (page.grader, page.saved("grade")) == ("Bob Ø", ["", "C", "", ""])
+    page.switch(anns_tab)
+    page.open(None)
+    assert (page.grader, page.saved("grade")) == ("Ann", ["A", "", "", ""])
+
+
+def test_an_earlier_page_with_two_graders_work_names_neither(page):
+    page.click("clock")
+    page.open("Bob")
+    page.click("clock", "clock")
+    page.browser.execute_script("localStorage.removeItem(logs.nameAt)")
+    page.new_tab(grader=None)
+    known = page.browser.find_elements(By.CSS_SELECTOR, "#graders option")
+    assert (page.grader, [each.get_attribute("value") for each in known]) == ("", ["ann", "bob"])
+
+
 def test_each_grader_has_a_file_name_of_their_own(page):
     names = set()
     for grader in "王伟", "李娜", "A/B", "A B":
@@ -279,9 +313,12 @@ def test_work_stored_in_the_first_format_is_whole(page):
     mark = {"grade": "B", "grading_s": 8.5, "ms": page.now_ms, "editing_s": "45", "scratch_s": ""}
     stored = json.dumps({f"{code} {organs[0]}": mark, f"{code} {organs[1]}": {}})
     page.browser.execute_script(
-        "localStorage.setItem(...arguments)", f"atlasseg {study['id']} ann", stored
+        "localStorage.clear(); sessionStorage.clear(); localStorage.setItem(...arguments)",
+        f"atlasseg {study['id']} ann",
+        stored,
     )
-    page.open()
+    page.open(None)
+    assert page.grader == "ann"
     page.click("clock")
     page.grade(2, "A")
     found = [(m.grade, m.grading_s, m.editing_s) for m in read_sheets([page.save()], page.key)]

@@ -4,9 +4,12 @@ const part = (id) => document.getElementById(id);
 const study = JSON.parse(part("study").textContent);
 const logs = new Logs(study.id);
 const DAY_MS = 24 * 3600 * 1000;
+// The storage must be left alone until the page has loaded.
+const RECALL_MS = 20;
 // Those whose work in this tab is in no saved sheet yet.
 const unsaved = new Set();
 let grader = "";
+let recalled = null;
 let current = study.sets[0];
 let startedMs = null;
 let rows = [];
@@ -28,6 +31,7 @@ function opensMs(markOf) {
 }
 
 function record(event, replaces) {
+  logs.keepName(grader);
   logs.add(grader, { ...event, code: current.code, ms: logs.nextMs(grader) }, replaces);
 }
 
@@ -124,6 +128,7 @@ function showNotices(markOf) {
   showIf("storage", storageFault(), storageFault());
   showIf("refused", refused.length, ["These times do not count until you type them again:", ...refused].join("\n"));
   showIf("others", isNew && others.length, `Nothing is stored under this name. There is work under: ${others.join("; ")}.`);
+  showIf("recalled", grader === recalled, `You are grading as ${recalled}. If that is not you, type your own name first.`);
   part("unsaved").hidden = !unsaved.size;
 }
 
@@ -138,7 +143,7 @@ function show() {
   showIf("spent", startedMs !== null || spent, `${spent} s so far, for the next organ that you grade`);
   part("reset").hidden = !spent;
   part("clock").disabled = isEarly || !grader;
-  part("clock").textContent = startedMs === null ? "Start" : "Pause";
+  part("clock").textContent = startedMs === null ? `Start${grader && ` as ${grader}`}` : "Pause";
   part("save").disabled = !grader;
   part("done").textContent = grader ? `${graded.length} of ${study.sets.length} graded` : "Enter your name first";
   for (const row of rows) showRow(row, markOf(current, row.organ), startedMs !== null);
@@ -157,9 +162,21 @@ function openSet(index) {
 function changeGrader() {
   pause();
   grader = part("grader").value.trim().normalize();
+  logs.keepName(grader);
   logs.read();
   const markOf = marks();
   openSet(Math.max(0, study.sets.findIndex((set) => !isGraded(set, markOf))));
+}
+
+// Selected, so that someone else at the same computer has only to type their own.
+function recallGrader() {
+  const name = logs.keptName();
+  part("graders").append(...logs.graders().map((known) => new Option(known)));
+  if (!name || part("grader").value) return;
+  recalled = part("grader").value = name;
+  changeGrader();
+  part("grader").focus();
+  part("grader").select();
 }
 
 function toggleClock() {
@@ -196,6 +213,7 @@ part("grader").oninput = changeGrader;
 part("clock").onclick = toggleClock;
 part("reset").onclick = resetClock;
 part("save").onclick = saveSheet;
+addEventListener("load", () => setTimeout(recallGrader, RECALL_MS));
 addEventListener("focus", refresh);
 addEventListener("pagehide", pause);
 // Even where storage works: a private window, for one, forgets it on closing.

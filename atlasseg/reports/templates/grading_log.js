@@ -11,6 +11,7 @@ const nameKey = (grader) => grader.normalize().replace(/\s+/g, " ").toLowerCase(
 class Logs {
   constructor(studyId) {
     this.prefix = `atlasseg ${studyId} `;
+    this.nameAt = `atlasseg-grader ${studyId}`;
     this.tab = crypto.getRandomValues(new Uint32Array(3)).join("-");
     this.byKey = new Map();
     this.own = new Set();
@@ -76,6 +77,23 @@ class Logs {
   events(grader) {
     const theirs = [...this.byKey.values()].filter((log) => log.grader === nameKey(grader));
     return theirs.flatMap((log) => log.events).sort((a, b) => a.ms - b.ms);
+  }
+
+  // For this tab, which keeps its grader on a reload, and for any that is opened later.
+  keepName(grader) {
+    try {
+      for (const storage of [sessionStorage, localStorage]) storage.setItem(this.nameAt, grader);
+    } catch {
+      // It has to be typed again. If work cannot be stored either, the page says so.
+    }
+  }
+
+  // An earlier page kept no name. Its work tells whose it is, if only one grader has any.
+  keptName() {
+    this.read();
+    if (this.isBlocked) return "";
+    const [only = "", another] = this.graders();
+    return sessionStorage.getItem(this.nameAt) ?? localStorage.getItem(this.nameAt) ?? (another ? "" : only);
   }
 
   graders() {
