@@ -27,6 +27,7 @@ class Finding(_Record):
         numbers: What was measured, each with its unit in its name.
         about: What it concerns, such as the `edge` of the scan or the `part` of a union.
         z_mm: The positions of the slices to inspect, if some stand out.
+        points_mm: A place to look at on each of those slices, in LPS. Its z is the one in `z_mm`.
     """
 
     code: str = ""
@@ -34,6 +35,7 @@ class Finding(_Record):
     numbers: dict[str, float] = {}
     about: dict[str, str] = {}
     z_mm: tuple[float, ...] = ()
+    points_mm: tuple[tuple[float, ...], ...] = ()
 
 
 class DiceEstimate(_Record):

@@ -11,6 +11,7 @@ import PIL.Image
 from numpy.typing import ArrayLike
 
 from atlasseg.imaging.arrays import Array
+from atlasseg.imaging.grid import Grid, bounding_window
 from atlasseg.imaging.planes.drawing import draw_slice
 from atlasseg.imaging.resample import resample_mask
 from atlasseg.imaging.volumes import Image, Mask
@@ -25,7 +26,10 @@ SOFT_TISSUE_HU = (-160, 260)
 SIDES = {"axial": "RLAP", "coronal": "RLSI", "sagittal": "APSI"}
 # So many of a mask's voxels show where its middle is.
 MIDDLE_SAMPLES = 50_000
+JPEG_QUALITY = 82
 _WIDEST_MM = 260.0
+_LEVEL_MM = 0.1
+_CLOSE_MARGIN_MM = 30.0
 _MARGIN_MM = (45.0, 60.0, 25.0)
 
 
@@ -50,15 +54,24 @@ class Picture:
     outlines: tuple[tuple[str, str, bool], ...]
 
 
-def around(ct: Image, masks: Sequence[Mask], margin_mm: ArrayLike = _MARGIN_MM) -> Image:
-    """The reoriented CT, cut down to the masks and their surroundings."""
+def around(
+    ct: Image, masks: Sequence[Mask], margin_mm: ArrayLike = _MARGIN_MM, also_mm: ArrayLike = ()
+) -> Image:
+    """The reoriented CT, cut down to the masks, any other points, and their surroundings."""
     reoriented = ct.reoriented()
     if not masks:
         return reoriented
     boxes_mm = [mask.trimmed().grid.corners_mm for mask in masks]
     # With the whole body in view, the organs would be shown coarsely.
-    corners_mm = np.concatenate([b for b in boxes_mm if np.ptp(b[:, 0]) < _WIDEST_MM] or boxes_mm)
-    return reoriented.cropped(reoriented.grid.window_round(corners_mm, margin_mm))
+    boxes_mm = [box for box in boxes_mm if np.ptp(box[:, 0]) < _WIDEST_MM] or boxes_mm
+    points_mm = np.concatenate([*boxes_mm, np.reshape(also_mm, (-1, 3))])
+    return reoriented.cropped(reoriented.grid.window_round(points_mm, margin_mm))
+
+
+def is_tilted(grid: Grid, axis: int) -> bool:
+    """Whether the position along a reoriented grid's axis varies within a slice."""
+    runs_mm = np.delete(grid.affine[axis, :3] * grid.shape, axis)
+    return bool(np.abs(runs_mm).sum() > _LEVEL_MM)
 
 
 def soft_grey(ct: Image) -> Array:
@@ -71,9 +84,7 @@ def picture(
 ) -> Picture:
     """One slice of a reoriented CT."""
     axis = VIEWS.index(view)
-    window = [slice(0, size) for size in ct.grid.shape]
-    window[axis] = slice(index, index + 1)
-    plane = ct.cropped(tuple(window))
+    plane = _plane(ct, axis, index)
     pixels = _as_hung(paint(plane).squeeze(axis), view)
     cuts = (resample_mask(overlay.mask, plane.grid).voxels.squeeze(axis) for overlay in overlays)
     outlines = [
@@ -83,15 +94,40 @@ def picture(
     ]
     position_mm = plane.grid.corners_mm.mean(axis=0)[axis]
     size_mm = np.delete(ct.grid.spacing_mm * ct.grid.shape, axis)
-    caption = f"{view.capitalize()}, {'xyz'[axis]} = {position_mm:.1f} mm"
+    caption = f"{view.capitalize()}, {'xyz'[axis]} = {tenths(position_mm)} mm"
     return Picture(
-        caption,
+        f"{caption} at the middle (tilted)" if is_tilted(ct.grid, axis) else caption,
         SIDES[view],
         pixels.shape[:2],
         tuple(size_mm.round(1)),
         image_uri(pixels.swapaxes(0, 1), "JPEG"),
         tuple(outlines),
     )
+
+
+def close_up(ct: Image, overlays: Sequence[Overlay], view: View, index: int) -> Picture:
+    """As `picture`, but of a square round the outlines that are on this slice."""
+    plane = _plane(ct, VIEWS.index(view), index)
+    cuts = [Overlay(resample_mask(o.mask, plane.grid), o.colour, o.dashed) for o in overlays]
+    cuts = [cut for cut in cuts if not cut.mask.is_empty]
+    if cuts:
+        outlined = np.logical_or.reduce([cut.mask.voxels for cut in cuts])
+        box = plane.grid.cropped(bounding_window(outlined))
+        half_mm = (box.spacing_mm * box.shape).max() / 2 + _CLOSE_MARGIN_MM
+        middle_mm = box.corners_mm.mean(axis=0, keepdims=True)
+        plane = plane.cropped(plane.grid.window_round(middle_mm, half_mm))
+    return picture(plane, cuts, view, 0)
+
+
+def _plane(ct: Image, axis: int, index: int) -> Image:
+    window = [slice(0, size) for size in ct.grid.shape]
+    window[axis] = slice(index, index + 1)
+    return ct.cropped(tuple(window))
+
+
+def tenths(position_mm: float) -> str:
+    """A position as the viewer's script writes it too. A tie, such as 1.25, always goes up."""
+    return f"{position_mm + 1e-4:.1f}"
 
 
 def _as_hung(pixels: Array, view: View) -> Array:
@@ -106,10 +142,10 @@ def _svg_path(pixels: Array) -> str:
     return "".join(f"M{loop}Z" for loop in loops)
 
 
-def image_uri(pixels: Array, form: Literal["JPEG", "PNG"]) -> str:
+def image_uri(pixels: Array, form: Literal["JPEG", "PNG"], quality: int = JPEG_QUALITY) -> str:
     """The pixels as a data URI, so that a page needs no other file."""
     buffer = io.BytesIO()
-    PIL.Image.fromarray(np.ascontiguousarray(pixels)).save(buffer, form, quality=82)
+    PIL.Image.fromarray(np.ascontiguousarray(pixels)).save(buffer, form, quality=quality)
     return f"data:image/{form.lower()};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 

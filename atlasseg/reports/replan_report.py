@@ -12,10 +12,10 @@ from atlasseg.imaging.arrays import Array
 from atlasseg.imaging.grid import Grid
 from atlasseg.imaging.resample import resample, resample_mask, rescale
 from atlasseg.imaging.volumes import AIR_HU, Image
-from atlasseg.reports.case_report import still_planes
+from atlasseg.reports.case_report import places_mm, still_planes
 from atlasseg.reports.pages import render
-from atlasseg.reports.pictures import SIDES, Overlay, around, picture, soft_grey
-from atlasseg.reports.viewer import Layer, in_each_window, sheet_uri, viewer_data, viewer_grid
+from atlasseg.reports.pictures import SIDES, around, close_up, picture, soft_grey
+from atlasseg.reports.viewer import Layer, box, in_each_window, links, viewer_data, viewer_grid
 
 _JACOBIAN_VOXEL_MM = 2.5
 _AXIAL_STILLS = 6
@@ -39,9 +39,10 @@ def replan_report(
         for roi in rois
         if (each := roi.contoured).mask
     ]
-    overlays = [Overlay(layer.mask, layer.colour) for layer in layers]
-    near = around(ct, [overlay.mask for overlay in overlays])
-    planes, viewer = still_planes(near, overlays), viewer_data(near, layers)
+    organs = [roi.contoured for roi in rois]
+    overlays = [overlay for layer in layers for overlay in layer.overlays]
+    near = around(ct, [layer.mask for layer in layers], also_mm=places_mm(organs))
+    planes, viewer = still_planes(near, layers), viewer_data(near, layers)
     blends, jacobians = [], []
     if pair:
         grid, some = (
@@ -49,8 +50,8 @@ def replan_report(
             planes[:2] + planes[2 :: len(planes) // _AXIAL_STILLS + 1],
         )
         jacobian = _jacobian_bytes(pair, grid.coarsened(_JACOBIAN_VOXEL_MM))
-        viewer["earlier"] = in_each_window(_earlier_on(grid, pair))
-        viewer["jacobian"] = sheet_uri(rescale(jacobian, grid).voxels)
+        viewer["earlier"] = in_each_window(_earlier_on(grid, pair), near.grid)
+        viewer["jacobian"] = box(jacobian, near.grid)
         viewer["tints"] = _TINTS.tolist()
         blends = [picture(near, (), *at, partial(_blended, pair)) for at in some]
         jacobians = [picture(near, (), *at, partial(_tinted, jacobian)) for at in some]
@@ -58,10 +59,12 @@ def replan_report(
         "replan.html",
         result=result,
         prior_name=prior_name,
-        organs=[roi.contoured for roi in rois],
+        organs=organs,
         sides=SIDES,
         viewer=viewer,
-        pictures=[picture(near, overlays, *at) for at in planes],
+        links=partial(links, near.grid),
+        is_paired=any(layer.dashed for layer in layers),
+        pictures=[close_up(near, overlays, *at) for at in planes],
         blends=blends,
         jacobians=jacobians,
         scale_colours=["rgb({:g} {:g} {:g} / {:g})".format(*tint) for tint in _TINTS[::15]],

@@ -156,6 +156,7 @@ def test_a_finding_has_its_code_and_its_numbers():
             "numbers": {"ratio": 2.5},
             "about": {"measure": "volume"},
             "z_mm": [],
+            "points_mm": [],
         }
     ]
 

@@ -1,15 +1,14 @@
 """The reports in a real browser."""
 
 import base64
-import io
 
 import numpy as np
-import PIL.Image
 import pytest
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 from selenium.webdriver.common.by import By
 from support import phantom, reordered, result_of, rows_of, run, wait_until
+from viewing import find, in_colour, opened, pixels, position_mm
 
 from atlasseg.anatomy.organs import standard_dictionary
 from atlasseg.formats.cases import write_nifti_case
@@ -40,32 +39,9 @@ def out(library, tmp_path_factory):
     return folder / "out"
 
 
-def opened(browser, path):
-    browser.get(path.as_uri())
-    wait_until(lambda: browser.find_elements(By.CSS_SELECTOR, "#viewer.ready"), 20)
-    return browser
-
-
-def find(browser, selector):
-    return browser.find_element(By.CSS_SELECTOR, selector)
-
-
-def position_mm(browser, axis):
-    return float(find(browser, f"figure:has([data-axis='{axis}']) output").text.split()[2])
-
-
-def pixels(browser, axis=2):
-    uri = browser.execute_script(
-        f"return document.querySelector('[data-axis=\"{axis}\"]').toDataURL()"
-    )
-    return np.array(PIL.Image.open(io.BytesIO(base64.b64decode(uri.split(",")[1]))))[
-        ..., :3
-    ].astype(int)
-
-
 def drawn(browser, organ, axis=2):
     """The (row, column) of each pixel in the organ's colour."""
-    return np.argwhere((pixels(browser, axis) == standard_dictionary()[organ].rgb).all(axis=2))
+    return in_colour(browser, standard_dictionary()[organ].rgb, axis)
 
 
 def test_the_patients_left_is_drawn_by_the_label_l(browser, out):

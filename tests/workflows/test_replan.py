@@ -182,9 +182,8 @@ def test_the_dicom_registration_leads_from_the_new_frame_to_the_earlier(folder, 
 def test_the_report_blends_the_scans_and_shows_the_jacobian(browser, out):
     browser.get((out / "report.html").as_uri())
     wait_until(lambda: browser.find_elements(By.CSS_SELECTOR, "#viewer.ready"), 20)
-    for box in browser.find_elements(By.CSS_SELECTOR, "input[data-organ]"):
-        box.click()
     browser.find_element(By.CSS_SELECTOR, "button[data-organ='lt parotid']").click()
+    browser.find_element(By.ID, "none").click()
 
     def colour_at_the_cross():
         script = """

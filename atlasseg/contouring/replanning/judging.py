@@ -11,7 +11,7 @@ from atlasseg.contouring.replanning.pair import Pair
 from atlasseg.contouring.replanning.rois import CarriedRoi, EarlierRoi
 from atlasseg.contouring.results import Finding, OrganResult
 from atlasseg.contouring.verdicts.coverage import beyond_the_data
-from atlasseg.contouring.verdicts.findings import finding
+from atlasseg.contouring.verdicts.findings import finding, placed
 from atlasseg.contouring.verdicts.judge import Contoured, failed, judge_body, verdict, with_findings
 from atlasseg.contouring.verdicts.shape import edges_met
 from atlasseg.contouring.verdicts.wording import Code
@@ -68,8 +68,8 @@ def _carry_marks(roi: EarlierRoi, pair: Pair) -> CarriedRoi:
     if not within(grid, grid.to_index(points_mm).T).any():
         return CarriedRoi(failed(roi.label, finding(Code.OUTSIDE_SCAN)))
     unjudged = Contoured(roi.label, OrganResult(status="ok", roi_name=roi.label.roi_name))
-    place = {"z_mm": (round(float(points_mm[:, 2].mean()), 2),)}
-    findings = [finding(Code.NOT_A_VOLUME).model_copy(update=place), *_on_the_skulls(pair)]
+    middle_mm = points_mm.mean(axis=0, keepdims=True)
+    findings = [placed(finding(Code.NOT_A_VOLUME), middle_mm), *_on_the_skulls(pair)]
     return CarriedRoi(with_findings(unjudged, findings), marks=marks)
 
 

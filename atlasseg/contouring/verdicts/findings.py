@@ -10,7 +10,7 @@ from atlasseg.anatomy.organs import Organ
 from atlasseg.contouring.results import Finding
 from atlasseg.contouring.verdicts.shape import pieces, skipped_slices
 from atlasseg.contouring.verdicts.wording import Code, worded
-from atlasseg.imaging.arrays import Floats, Ints
+from atlasseg.imaging.arrays import Array, Floats, Ints
 from atlasseg.imaging.volumes import Mask
 
 # A speck beside the organ is the raggedness of a threshold, not a second piece.
@@ -25,13 +25,19 @@ def finding(
     """`slices` are along the reoriented mask's third axis, and are named by their z."""
     about = {name: fact for name, fact in facts.items() if isinstance(fact, str)}
     numbers = {name: fact for name, fact in facts.items() if not isinstance(fact, str)}
-    return Finding(
+    found = Finding(
         code=code.value,
         reason=worded(code, numbers, about),
         numbers={name: round(float(number), 4) for name, number in numbers.items()},
         about=about,
-        z_mm=_z_mm(mask, slices) if mask else (),
     )
+    return placed(found, _points_on(mask, slices)) if mask else found
+
+
+def placed(found: Finding, points_mm: Floats) -> Finding:
+    """With the places to look at. On a tilted scan, z alone does not say which slice is meant."""
+    points = tuple(map(tuple, points_mm.round(2).tolist()))
+    return found.model_copy(update={"z_mm": tuple(z for *_, z in points), "points_mm": points})
 
 
 def of_part(part: Organ, found: Finding) -> Finding:
@@ -40,9 +46,19 @@ def of_part(part: Organ, found: Finding) -> Finding:
     return found.model_copy(update=changes)
 
 
-def _z_mm(mask: Mask, slices: ArrayLike) -> tuple[float, ...]:
-    middle = (np.array(mask.grid.shape[:2]) - 1) / 2
-    return tuple(round(float(mask.grid.to_world([*middle, k])[2]), 2) for k in np.asarray(slices))
+def _points_on(mask: Mask, slices: ArrayLike) -> Floats:
+    """On each slice, a voxel of the mask; or, if it has none, one in line with the nearest."""
+    used, indices = np.flatnonzero(mask.voxels.any(axis=(0, 1))), []
+    for k in np.asarray(slices):
+        plane = mask.voxels[..., used[np.abs(used - k).argmin()] if used.size else 0]
+        j = _halfway(plane.sum(axis=0))
+        indices.append((_halfway(plane[:, j]), j, k))
+    return mask.grid.to_world(np.reshape(indices, (-1, 3)))
+
+
+def _halfway(counts: Array) -> int:
+    running = np.cumsum(counts)
+    return int(np.searchsorted(running, running[-1] / 2))
 
 
 def breaks(organ: Organ, mask: Mask) -> Iterator[Finding]:
