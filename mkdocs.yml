@@ -74,6 +74,7 @@ nav:
       - results.md
       - findings.md
       - scores.md
+      - dose.md
       - api.md
       - ceph-reference.md
       - accuracy.md

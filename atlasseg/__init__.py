@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from atlasseg.api.contouring import contour as contour
     from atlasseg.api.library import Library as Library
     from atlasseg.api.registering import register as register
+    from atlasseg.api.scoring import read_dose as read_dose
     from atlasseg.api.scoring import score as score
+    from atlasseg.api.scoring import score_dose as score_dose
     from atlasseg.api.writing import write_rtstruct as write_rtstruct
     from atlasseg.contouring.results import DiceEstimate as DiceEstimate
     from atlasseg.contouring.results import Finding as Finding
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     from atlasseg.imaging.volumes import Image as Image
     from atlasseg.imaging.volumes import Mask as Mask
     from atlasseg.imaging.warping.deformation import Deformation as Deformation
+    from atlasseg.metrics.dose.comparison import OrganDose as OrganDose
+    from atlasseg.metrics.dose.distribution import Dose as Dose
     from atlasseg.metrics.scores import Scores as Scores
     from atlasseg.runtime.errors import AtlassegError as AtlassegError
     from atlasseg.runtime.errors import InputError as InputError
@@ -41,6 +45,10 @@ _HOMES = {
     "contour": "api.contouring",
     "Library": "api.library",
     "score": "api.scoring",
+    "read_dose": "api.scoring",
+    "score_dose": "api.scoring",
+    "Dose": "metrics.dose.distribution",
+    "OrganDose": "metrics.dose.comparison",
     "write_rtstruct": "api.writing",
     "register": "api.registering",
     "staple": "api.consensus",

@@ -15,6 +15,7 @@ import typer
 from atlasseg import __version__
 from atlasseg.cli import ceph, edits, grade, node, options, printing
 from atlasseg.cli.commands import command, command_group
+from atlasseg.cli.doses import print_doses
 from atlasseg.cli.terminal import (
     SOME_CASE_FAILED,
     UNUSABLE,
@@ -177,6 +178,12 @@ def score(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     tolerance_mm: Annotated[float, typer.Option(help="Of the surface Dice.")] = 2.0,
     organ: options.Organs = None,
+    dose: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="An RTDOSE, to measure on both contours.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also write a report, with any DVH plots.")
+    ] = None,
     *,
     reading: options.Reading,
 ) -> None:
@@ -184,12 +191,19 @@ def score(
     from atlasseg.workflows.score import compare
 
     site, choices = reading.read_site(), reading.choices()
-    comparison = compare(auto, reference, organ or (), site, choices, tolerance_mm)
+    comparison = compare(auto, reference, organ or (), site, choices, tolerance_mm, dose)
     printing.print_namings(comparison)
+    if out:
+        from atlasseg.workflows.score_report import write_report
+
+        warn(f"Report: {write_report(comparison, auto, reference, tolerance_mm, out)}")
     if as_json:
         print(printing.scores_as_json(comparison, tolerance_mm))
     else:
         printing.print_scores(comparison, tolerance_mm)
+        print_doses(comparison.doses)
+        if dose and not out:
+            say("For the DVH plots, add --out DIR.")
 
 
 @command(app, "validate library --pipeline default --pipeline vote --out validation")

@@ -208,10 +208,15 @@ def print_namings(comparison: "Comparison") -> None:
 
 def scores_as_json(comparison: "Comparison", tolerance_mm: float) -> str:
     """What `score --json` prints."""
+    organs = {name: asdict(scores) for name, scores in comparison.organs.items()}
+    for name, record in comparison.doses.items():
+        organs[name]["dose"] = record.model_dump()
     document = {
-        "organs": {name: asdict(scores) for name, scores in comparison.organs.items()},
+        "organs": organs,
         "unscored": comparison.unscored,
         "surface_tolerance_mm": tolerance_mm,
     }
+    if dose := comparison.dose:
+        document["dose"] = {"is_whole_plan": dose.is_whole_plan, "notices": dose.notices}
     # JSON has no infinity, but its readers take a number this large as one.
     return re.sub(r"(?m): Infinity(,?)$", r": 1e999\1", json.dumps(document, indent=2))

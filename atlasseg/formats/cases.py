@@ -71,11 +71,15 @@ class Case:
 
 @dataclass(frozen=True, eq=False)
 class Contours:
-    """A case's structures, and what was unusual about their files."""
+    """A case's structures, and what was unusual about their files.
+
+    If they are the ROIs of `structure_set`, they were filled on the planes of `stack`.
+    """
 
     structures: tuple[Structure, ...]
     notices: tuple[str, ...] = ()
     structure_set: StructureSet | None = None
+    stack: Stack | None = None
 
 
 def read_case(
@@ -151,7 +155,7 @@ def read_contours(parts: Parts, wanted: Wanted, site: Site, ct: Grid | None) -> 
         structure_set = read_structure_set(parts.structure_set.path)
         notices = check_belongs(structure_set, parts.series)
         structures = fill_structures(structure_set, parts.series, wanted)
-        return Contours(tuple(structures), tuple(notices), structure_set)
+        return Contours(tuple(structures), tuple(notices), structure_set, parts.series.stack)
     if parts.structure_set:
         notice = f"passed over, as it needs its DICOM CT: {parts.structure_set.path.name}"
         return Contours((), (as_text(notice),))

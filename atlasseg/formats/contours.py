@@ -142,7 +142,7 @@ def contours_of(side: Side, other: Side, choices: Choices, wanted: Wanted, site:
         parts = replace(parts, series=_series_beside(parts.structure_set, choices))
     found = read_contours(parts, wanted, site, side.ct_grid)
     notices = notices_of(found.structures)
-    return Contours(found.structures, (*parts.notices, *found.notices, *notices))
+    return replace(found, notices=(*parts.notices, *found.notices, *notices))
 
 
 def _series_beside(file: DicomFile, choices: Choices) -> Series:

@@ -4,11 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from atlasseg.formats.cases import Case
+from atlasseg.anatomy.naming import Naming
+from atlasseg.formats.cases import Case, Contours
 from atlasseg.formats.dicom.files import DicomFile, read_header, read_headers
 from atlasseg.formats.dicom.rtdose import is_whole_plan, read_rtdose, unusable
 from atlasseg.formats.subjects import Subject, subject_of_series
+from atlasseg.imaging.planes.filling import fill_finely
+from atlasseg.imaging.volumes import Mask
 from atlasseg.metrics.dose.distribution import Dose
+from atlasseg.metrics.dose.sampling import step_mm
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.text import as_text
 
@@ -40,6 +44,8 @@ def dose_among(files: Sequence[DicomFile], *subjects: Subject) -> FoundDose:
     plans' none is taken, since nothing says which was delivered.
     """
     doses = list({file.text("SOPInstanceUID"): file for file in files if file.is_dose}.values())
+    if damaged := next((file for file in doses if not file.text("SOPInstanceUID")), None):
+        return FoundDose(absence=as_text(f"{damaged.path.name}: is damaged. Export it again"))
     faults = {file: _fault(file, subjects) for file in doses}
     usable = [file for file in doses if not faults[file]]
     usable = [file for file in usable if file.text("DoseType") == "PHYSICAL"] or usable
@@ -66,6 +72,20 @@ def read_dose(path: Path, *subjects: Subject) -> Dose:
     dose = read_rtdose(path)
     is_checked = any(frame for _, frame in _identities(subjects))
     return dose if is_checked else replace(dose, notices=(*dose.notices, _UNCHECKED))
+
+
+def outlined(contours: Contours, namings: Sequence[Naming]) -> dict[str, Mask]:
+    """Each organ that has outlines, on pixels so fine that its dose is that within the outlines."""
+    if not (contours.structure_set and contours.stack):
+        return {}
+    # The structures are the set's ROIs, in their order.
+    named = zip(namings, contours.structures, contours.structure_set.rois, strict=True)
+    fine = {
+        naming.organ: fill_finely(roi.contours_mm, contours.stack, step_mm(each.mask.volume_cc))
+        for naming, each, roi in named
+        if naming.organ and each.mask
+    }
+    return {organ: mask for organ, mask in fine.items() if not mask.is_empty}
 
 
 def _fault(file: DicomFile, subjects: Sequence[Subject]) -> str:

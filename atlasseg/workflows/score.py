@@ -1,7 +1,7 @@
 """Scores one set of contours against another, each in any format and on any grid."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -11,11 +11,14 @@ from atlasseg.anatomy.suffixes import automatic_side, plain_name
 from atlasseg.formats.cases import Contours
 from atlasseg.formats.contours import Side, contours_of, open_side
 from atlasseg.formats.dicom.choice import Choices
+from atlasseg.formats.doses import outlined, read_dose
 from atlasseg.formats.layout.parts import check_choices
 from atlasseg.formats.sources import Source
 from atlasseg.formats.text.site import Site
 from atlasseg.imaging.resample import with_unions
 from atlasseg.imaging.volumes import Mask
+from atlasseg.metrics.dose.comparison import OrganDose, compare_dose
+from atlasseg.metrics.dose.distribution import Dose
 from atlasseg.metrics.scores import SURFACE_TOLERANCE_MM, Scores, check_tolerance, score
 from atlasseg.runtime.errors import InputError
 from atlasseg.runtime.paths import AnyPath
@@ -24,13 +27,18 @@ from atlasseg.workflows.same_subject import subject_differences
 
 @dataclass(frozen=True)
 class Comparison:
-    """Each organ of the reference. `unscored` are those that only the automatic set has."""
+    """Each organ of the reference. `unscored` are those that only the automatic set has.
+
+    `doses` has the same organs as `organs`, if a dose was given.
+    """
 
     organs: dict[str, Scores]
     unscored: tuple[str, ...]
     auto_namings: tuple[Naming, ...]
     reference_namings: tuple[Naming, ...]
     notices: tuple[str, ...]
+    doses: dict[str, OrganDose] = field(default_factory=dict)
+    dose: Dose | None = None
 
 
 def compare(
@@ -40,10 +48,12 @@ def compare(
     site: Site | None = None,
     choices: Choices | None = None,
     tolerance_mm: float = SURFACE_TOLERANCE_MM,
+    dose: AnyPath | None = None,
 ) -> Comparison:
     """Each path is a case, an output folder of `segment`, an RTSTRUCT or a mask file.
 
-    Raises `InputError` if the two are known to be of different patients, frames or scans.
+    `dose` is an RT Dose file, on which each organ's two contours are then measured.
+    Raises `InputError` if any two are known to be of different patients, frames or scans.
     """
     check_tolerance(tolerance_mm)
     auto, reference = Path(auto), Path(reference)
@@ -57,6 +67,7 @@ def compare(
         raise InputError(
             f"{auto} and {reference} are not contours of one scan: {'; '.join(differences)}"
         )
+    plan = None if dose is None else read_dose(Path(dose), first.subject, second.subject)
     on_grids = _on_the_grids(first, second, auto, reference)
     ours = contours_of(first, second, choices, lambda n: wanted(plain_name(n, dictionary)), site)
     ours = replace(ours, structures=tuple(automatic_side(ours.structures, dictionary)))
@@ -70,8 +81,15 @@ def compare(
             f"{reference}: has no contour of a known organ, only {names}. A site file can add it"
         )
     scored = [organ.name for organ in dictionary if organ.name in (asked or true)]
+    scores = {name: score(drawn.get(name), true[name], tolerance_mm) for name in scored}
+    doses = {}
+    if plan:
+        fine = outlined(ours, auto_namings), outlined(theirs, true_namings)
+        for name, each in scores.items():
+            pair = _finest((drawn.get(name), true[name]), [side.get(name) for side in fine], each)
+            doses[name] = compare_dose(plan, *pair, site.constraints_on(name))
     return Comparison(
-        {name: score(drawn.get(name), true[name], tolerance_mm) for name in scored},
+        scores,
         unscored=tuple(name for name in drawn if name not in true and not asked),
         auto_namings=auto_namings,
         reference_namings=true_namings,
@@ -79,8 +97,30 @@ def compare(
             *on_grids,
             *(f"{auto}: {notice}" for notice in (*ours.notices, *_swaps(drawn))),
             *(f"{reference}: {notice}" for notice in (*theirs.notices, *_swaps(true))),
+            *(f"{dose}: {notice}" for notice in (plan.notices if plan else ())),
+            *(_unjudged(site, scored) if plan and not asked else ()),
         ),
+        doses=doses,
+        dose=plan,
     )
+
+
+def _finest(
+    masks: tuple[Mask | None, Mask], outlines: Sequence[Mask | None], scores: Scores
+) -> tuple[Mask | None, Mask]:
+    """Outlines where there are any. A mask that is the other side's outline, filled, takes it too.
+
+    Otherwise one contour in two formats would seem to get two doses.
+    """
+    auto, reference = outlines
+    if scores.dice == 1:
+        auto, reference = auto or reference, reference or auto
+    return auto or masks[0], reference or masks[1]
+
+
+def _unjudged(site: Site, scored: Sequence[str]) -> list[str]:
+    organs = ", ".join(dict.fromkeys(c.organ for c in site.constraints if c.organ not in scored))
+    return [f"not in the reference, so their constraints are not judged: {organs}"] * bool(organs)
 
 
 def _on_the_grids(first: Side, second: Side, auto: Path, reference: Path) -> list[str]:

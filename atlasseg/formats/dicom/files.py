@@ -30,6 +30,7 @@ _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Informat
 _DOCUMENT = re.compile(
     r"(?i)\.(txt|md|pdf|xml|json|csv|xlsx?|docx?|html?|ini|db|log|png|jpe?g|toml)$"
 )
+_STORAGE_CLASS = re.compile(rb"1\.2\.840\.10008\.5\.1\.4\.1\.1\.[0-9.]+")
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _JPEG_END = b"\xff\xd9"
 
@@ -134,6 +135,15 @@ def is_document(path: Path) -> bool:
     return bool(_DOCUMENT.search(path.name))
 
 
+def is_dose_file(path: Path) -> bool:
+    """By its first bytes alone, where a DICOM file names its class. May raise `OSError`."""
+    if not starts_as_dicom(path):
+        return False
+    with path.open("rb") as file:
+        first_class = _STORAGE_CLASS.search(file.read(512))
+    return first_class is not None and first_class[0].decode() == uid.RTDoseStorage
+
+
 def read_headers(folder: Path) -> list[DicomFile]:
     """The DICOM files that `survey` finds in the folder."""
     return survey(folder)[0]
@@ -143,7 +153,7 @@ def survey(folder: Path) -> tuple[list[DicomFile], list[Path]]:
     """The DICOM files, and the other files that a user might have thought were read."""
     files, others = [], []
     for paths in walk(folder):
-        headers = {path: read_header(path) for path in paths}
+        headers = {path: _header_beside_scan(path) for path in paths}
         patterns = {_name_pattern(path) for path, file in headers.items() if file and file.is_ct}
         for path, file in headers.items():
             if file:
@@ -156,6 +166,17 @@ def survey(folder: Path) -> tuple[list[DicomFile], list[Path]]:
             elif not is_document(path):
                 others.append(path)
     return files, others
+
+
+def _header_beside_scan(path: Path) -> DicomFile | None:
+    """A damaged dose is no fault of the scan. Whatever reads the dose will refuse it."""
+    try:
+        return read_header(path)
+    except InputError:
+        with reading(path):
+            if is_dose_file(path):
+                return DicomFile(path, Dataset(), uid.RTDoseStorage)
+        raise
 
 
 def _name_pattern(path: Path) -> str:

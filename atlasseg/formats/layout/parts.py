@@ -237,7 +237,7 @@ def _unread(
         *(each for each in images if each not in used and _is_surely_mask(each)),
     ]
     if image:
-        scans += [file.path for file in files if not file.has_contours]
+        scans += [file.path for file in files if not (file.has_contours or file.is_dose)]
     ct = image.name if image else "the DICOM series"
     yield from passed_over(scans, f"the CT is {ct}" if image or series else "it is no mask")
     yield from passed_over(contours, "other contours are used (--structure-set chooses)")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from atlasseg.formats.dicom.files import walk
+from atlasseg.formats.dicom.files import is_dose_file, walk
 from atlasseg.formats.images.files import image_stem
 from atlasseg.formats.images.itk import DETACHED_SUFFIXES, data_files
 from atlasseg.formats.images.label_names import description_paths
@@ -27,7 +27,10 @@ _Status = tuple[int, int, int, int]
 
 @dataclass(frozen=True)
 class Stamp:
-    """A digest of the names and contents of all the files that reading a case may open."""
+    """A digest of the names and contents of all the files that reading a case may open.
+
+    A dose has no bearing on an atlas, and is left out.
+    """
 
     digest: str
     statuses: dict[str, _Status] = field(repr=False)
@@ -77,6 +80,8 @@ def _is_young(statuses: dict[str, _Status]) -> bool:
 def _digest(statuses: dict[str, _Status]) -> str:
     contents: dict[str, object] = {}
     for name, status in statuses.items():
+        if status[0] and is_dose_file(Path(name)):
+            continue
         contents[name] = status if status[0] else ""
         if 0 < status[0] <= _MAX_READ_BYTES:
             with Path(name).open("rb") as file:

@@ -28,7 +28,7 @@ def constraints_of(table: Mapping[str, object], dictionary: Dictionary) -> tuple
         try:
             organs = _organs(key, dictionary)
             for text in value if isinstance(value, list) else [value]:
-                found += [replace(_parsed(text), organ=organ) for organ in organs]
+                found += [replace(parse_constraint(text), organ=organ) for organ in organs]
         except InputError as error:
             raise InputError(f"constraints.{key}: {error}") from error
     return tuple(dict.fromkeys(found))
@@ -44,7 +44,8 @@ def _organs(name: str, dictionary: Dictionary) -> list[str]:
     return [dictionary.require(name).name]
 
 
-def _parsed(text: object) -> Constraint:
+def parse_constraint(text: object) -> Constraint:
+    """One limit, of no organ as yet. Raises `InputError` unless it has a known form."""
     plain = re.sub(r"[\s_]", "", str(text).lower()).replace("≤", "<=")
     if not (match := _FORM.fullmatch(re.sub("cm[3³]|ml", "cc", plain))):
         raise InputError(f"must be an upper limit with its unit, as {_EXAMPLES}; got {text!r}")

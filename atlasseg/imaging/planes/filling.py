@@ -1,13 +1,14 @@
 """Fills the closed contours of one ROI into a mask, and notes all that did not simply fit."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import shapely
 
 from atlasseg.imaging.arrays import Array, Bools, Floats
 from atlasseg.imaging.cases import Structure
-from atlasseg.imaging.grid import Grid
+from atlasseg.imaging.grid import Grid, translation
 from atlasseg.imaging.planes.outlines import Loop, fill
 from atlasseg.imaging.planes.stack import Stack
 from atlasseg.imaging.volumes import Mask
@@ -19,6 +20,9 @@ _SAME_PLANE_MM = 0.1
 _MAX_SLAB_MM = 5.0
 # In pixels. The two sides of the thinnest wall that we draw are further apart than this.
 _SAME_LOOP = 0.29
+# Two specks that lie far apart are small, but their box is not.
+_MAX_FINE_VOXELS = 2e7
+_TURN = np.array([[np.cos(0.3), -np.sin(0.3)], [np.sin(0.3), np.cos(0.3)]])
 
 
 def fill_roi(name: str, contours_mm: Sequence[Floats], stack: Stack, *, xor: bool) -> Structure:
@@ -53,6 +57,44 @@ def loops_on_planes(contours_mm: Sequence[Floats], stack: Stack) -> dict[int, li
     heights = np.union1d(list(layers), _planes_in_force(np.array(list(layers)), stack))
     nearest = {int(k): heights[np.abs(heights - k).argmin()] for k in stack.slices}
     return {k: _without_repeats(layers[h]) for k, h in nearest.items() if h in layers}
+
+
+def fill_finely(contours_mm: Sequence[Floats], stack: Stack, step_mm: float) -> Mask:
+    """What `fill_roi` fills, on pixels of about `step_mm`. Uneven slices are split as finely."""
+    contours = [np.round(stack.grid.to_index(points), 6) for points in contours_mm]
+    box_mm = np.ptp(np.concatenate(contours), axis=0)[:2] * stack.grid.spacing_mm[:2]
+    step_mm = max(step_mm, np.sqrt(box_mm.prod() * stack.grid.shape[2] / _MAX_FINE_VOXELS))
+    grid = _askew(stack.grid, step_mm, np.concatenate(contours_mm))
+    to_fine = grid.inverse @ stack.grid.affine
+    layers: dict[float, list[Loop]] = {
+        height: [loop @ to_fine[:2, :2].T + to_fine[:2, 3] for loop in _without_repeats(loops)]
+        for height, loops in _by_height(contours, stack).items()
+    }
+    mask = _filled(layers, replace(stack, grid=grid))
+    if stack.is_regular or not np.isin(list(layers), stack.heights).all():
+        return mask
+    # A slab ends half-way to the next plane, which need not be where a slice of the grid does.
+    padded, parts = mask.softened(), int(np.ceil(grid.spacing_mm[2] / step_mm))
+    first = round(float(grid.to_index(padded.grid.corners_mm[0])[2]))
+    places = (np.arange(padded.grid.shape[2] * parts) + 0.5) / parts - 0.5
+    nearest = stack.slices[np.abs(stack.heights - first - places[:, None]).argmin(axis=1)]
+    voxels = padded.voxels.take(nearest - first, axis=2, mode="clip") > 0
+    thinner = translation([0, 0, places[0]]) @ np.diag([1, 1, 1 / parts, 1])
+    return Mask(Grid(voxels.shape, padded.grid.affine @ thinner), voxels).trimmed()
+
+
+def _askew(grid: Grid, step_mm: float, points_mm: Floats) -> Grid:
+    """The grid's slices, with pixels that hold these points of it.
+
+    They are turned, since a straight edge along a row would be rounded one way all along it.
+    """
+    turn = np.eye(4)
+    turn[:2, :2] = _TURN * step_mm / grid.spacing_mm[:2, None]
+    corners_mm = grid.cropped(grid.window_round(points_mm)).padded(1).corners_mm
+    places = Grid(grid.shape, grid.affine @ turn).to_index(corners_mm)[:, :2]
+    lower = np.floor(places.min(axis=0))
+    shape = *np.ceil(places.max(axis=0) - lower), grid.shape[2]
+    return Grid(shape, grid.affine @ turn @ translation([*lower, 0]))
 
 
 def _skipped_planes(mask: Mask, stack: Stack) -> int:

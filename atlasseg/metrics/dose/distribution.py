@@ -10,7 +10,7 @@ from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.volumes import Image
 
 # Positions are stored as rounded text, so a point on the grid's face may seem to lie beyond it.
-_ROUNDING = 1e-3
+_ROUNDING = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,14 +37,20 @@ class Dose:
         return float(self.planes.voxels.max())
 
     def at(self, points_mm: Floats) -> Floats:
-        """Trilinear, at LPS points of shape (n, 3). NaN beyond the outermost points of the grid."""
+        """Trilinear, at LPS points of shape (n, 3). NaN for a point in none of the grid's voxels.
+
+        The outer half of an edge voxel has that voxel's own value. A dose on the CT's planes thus
+        covers a contour on the CT's last slice.
+        """
         places = self.planes.grid.to_index(points_mm).T
         columns, rows, count = self.planes.grid.shape
-        ends = (0, columns - 1), (0, rows - 1), (self.offsets_mm[0], self.offsets_mm[-1])
+        z = self.offsets_mm
+        faces_mm = z[0] - (z[1] - z[0]) / 2, z[-1] + (z[-1] - z[-2]) / 2
+        ends = (-0.5, columns - 0.5), (-0.5, rows - 0.5), faces_mm
         outside = np.zeros(len(points_mm), bool)
         for along, (first, last) in zip(places, ends, strict=True):
             outside |= (along < first - _ROUNDING) | (along > last + _ROUNDING)
-        places[2] = np.interp(places[2], self.offsets_mm, np.arange(count))
+        places[2] = np.interp(places[2], z, np.arange(count))
         gy = ndimage.map_coordinates(self.planes.voxels, places, float, order=1, mode="nearest")
         return np.where(outside, np.nan, gy)
 

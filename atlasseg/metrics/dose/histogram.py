@@ -1,6 +1,5 @@
 """The dose-volume histogram of a mask, from the dose at many points within each voxel."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,10 +7,10 @@ import numpy as np
 from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.volumes import Mask
 from atlasseg.metrics.dose.distribution import Dose
+from atlasseg.metrics.dose.sampling import layers
 
 _BINS = 1 << 16
-# An organ gets about so many points, unless they would then be further apart than this.
-_POINTS, _COARSEST_MM = 200_000, 1.5
+_LEAST_SHARE = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,42 +42,29 @@ def histogram(dose: Dose, mask: Mask) -> Histogram:
     """The mask must not be empty. Memory follows one slice of it."""
     mask = mask.trimmed().reoriented()
     bin_gy = max(dose.peak_gy, 1e-6) / (_BINS - 1)
-    cc, outside_cc, gy_cc, least, most = np.zeros(_BINS), 0.0, 0.0, np.inf, 0.0
-    for points_mm, each_cc in _layers(mask):
+    shares, mean_gy, least, most, outside = np.zeros(_BINS), 0.0, np.inf, 0.0, 0.0
+    for points_mm, share in layers(mask):
         gy = dose.at(points_mm)
         gy = gy[~np.isnan(gy)]
-        outside_cc += (len(points_mm) - len(gy)) * each_cc
+        # Even a point that stands for no volume is a part of the contour.
+        outside += (len(points_mm) - len(gy)) * max(share, _LEAST_SHARE)
         if len(gy):
             bins = (gy / bin_gy).astype(int)
             counts = np.bincount(bins - bins.min())
-            cc[bins.min() :][: len(counts)] += counts * each_cc
-            gy_cc += gy.sum() * each_cc
+            shares[bins.min() :][: len(counts)] += counts * share
+            mean_gy += gy.sum() * share
             least, most = min(least, gy.min()), max(most, gy.max())
-    if not cc.any():
+    if not shares.any():
         return Histogram(mask.volume_cc, 0.0, 0.0, 0.0, np.zeros(1), np.zeros(1))
-    first, last = np.flatnonzero(cc)[[0, -1]]
+    first, last = np.flatnonzero(shares)[[0, -1]]
     return Histogram(
         mask.volume_cc,
-        float(cc.sum() / (cc.sum() + outside_cc)),
-        float(gy_cc / (cc.sum() + outside_cc)),
+        float(shares.sum() / (shares.sum() + outside)),
+        float(mean_gy),
         _peak_gy(dose, mask, float(most)),
         np.clip(np.arange(first, last + 2) * bin_gy, least, most),
-        np.append(np.cumsum(cc[first : last + 1][::-1])[::-1], 0),
+        np.append(np.cumsum(shares[first : last + 1][::-1])[::-1], 0) * mask.volume_cc,
     )
-
-
-def _layers(mask: Mask) -> Iterator[tuple[Floats, float]]:
-    """Points that fill the voxels evenly, a thin layer at a time, and the volume of each."""
-    grid = mask.grid
-    step_mm = min(np.cbrt(1000 * mask.volume_cc / _POINTS), _COARSEST_MM)
-    parts = np.ceil(grid.spacing_mm / step_mm).astype(int)
-    across, down, heights = ((np.arange(n) + 0.5) / n - 0.5 for n in parts)
-    within = np.stack(np.meshgrid(across, down), axis=-1).reshape(-1, 2)
-    for k in np.flatnonzero(mask.voxels.any(axis=(0, 1))):
-        pixels = (np.argwhere(mask.voxels[..., k])[:, None] + within).reshape(-1, 2)
-        points_mm = grid.to_world(np.column_stack([pixels, np.full(len(pixels), k)]))
-        for height in heights:
-            yield points_mm + height * grid.affine[:3, 2], grid.voxel_cc / parts.prod()
 
 
 def _peak_gy(dose: Dose, mask: Mask, sampled_gy: float) -> float:
@@ -86,4 +72,4 @@ def _peak_gy(dose: Dose, mask: Mask, sampled_gy: float) -> float:
     points_mm, gy = dose.points_above(sampled_gy, mask.grid.padded(1).corners_mm)
     voxels = np.rint(mask.grid.to_index(points_mm)).astype(int)
     in_box = ((voxels >= 0) & (voxels < mask.grid.shape)).all(axis=1)
-    return float(max([sampled_gy, *gy[in_box][mask.voxels[tuple(voxels[in_box].T)]]]))
+    return float(gy[in_box][mask.voxels[tuple(voxels[in_box].T)]].max(initial=sampled_gy))
