@@ -129,7 +129,7 @@ def photograph_report(report: Path) -> None:
     options.binary_location = shutil.which("chromium")
     # The page is our own, and Chromium's sandbox cannot start in a container.
     quiet = "no-sandbox", "disable-background-networking"
-    for flag in "headless", "hide-scrollbars", "window-size=1100,887", *quiet:
+    for flag in "headless", "hide-scrollbars", "window-size=1100,934", *quiet:
         options.add_argument(f"--{flag}")
     service = webdriver.ChromeService(shutil.which("chromedriver"))
     with webdriver.Chrome(options, service) as browser:

@@ -114,14 +114,15 @@ def test_the_keyboard_alone_works_the_controls_and_each_plane(page):
 def test_a_link_finds_its_tilted_slice_and_shows_the_organ_in_all_planes(page):
     for selector in "#none", "#solid", "[data-organ=Navy][data-z]":
         find(page, selector).click()
-    find(page, "#solid").click()
+    for selector in "#solid", "#dashed":
+        find(page, selector).click()
     wheel(page, -100, 9, at=(380, 380), ctrlKey=True)
     link = find(page, "[data-organ=Red][data-z]")
     page.execute_script("scrollTo(0, 1e4); arguments[0].click()", link)
     assert np.median(pixels(page)) == 255
     assert find(page, "output").text == f"{link.text} mm at the cross (tilted)"
     assert page.execute_script("return views[0].getBoundingClientRect().top") >= 0
-    assert all(len(in_colour(page, RED, axis)) for axis in range(3))
+    assert all(len(in_colour(page, each, axis)) for each in (RED, PALE_RED) for axis in range(3))
     assert 0 < extent(in_colour(page, RED)).min() < extent(in_colour(page, RED)).max() < 799
 
 

@@ -164,6 +164,8 @@ function jump(button) {
   isPanned = false;
   centreOnCross();
   if (organ) reveal(organ);
+  // A warning may be about a slice that only the dashed contour reaches.
+  if (button.dataset.at && part("dashed")) part("dashed").checked = true;
   point(views[0], null);
   const name = button.closest("tr").cells[0].textContent.trim();
   const reason = button.closest(".finding")?.firstChild.textContent;
