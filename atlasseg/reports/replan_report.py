@@ -15,7 +15,15 @@ from atlasseg.imaging.volumes import AIR_HU, Image
 from atlasseg.reports.case_report import places_mm, still_planes
 from atlasseg.reports.pages import render
 from atlasseg.reports.pictures import SIDES, around, close_up, picture, soft_grey
-from atlasseg.reports.viewer import Layer, box, in_each_window, links, viewer_data, viewer_grid
+from atlasseg.reports.viewer import (
+    DETAIL_QUALITY,
+    Layer,
+    box,
+    in_each_window,
+    links,
+    viewer_data,
+    viewer_grid,
+)
 
 _JACOBIAN_VOXEL_MM = 2.5
 _AXIAL_STILLS = 6
@@ -51,7 +59,7 @@ def replan_report(
         )
         jacobian = _jacobian_bytes(pair, grid.coarsened(_JACOBIAN_VOXEL_MM))
         viewer["earlier"] = in_each_window(_earlier_on(grid, pair), near.grid)
-        viewer["jacobian"] = box(jacobian, near.grid)
+        viewer["jacobian"] = box(jacobian, near.grid, quality=DETAIL_QUALITY)
         viewer["tints"] = _TINTS.tolist()
         blends = [picture(near, (), *at, partial(_blended, pair)) for at in some]
         jacobians = [picture(near, (), *at, partial(_tinted, jacobian)) for at in some]

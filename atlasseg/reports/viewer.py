@@ -27,7 +27,8 @@ _WINDOWS_HU = {"soft": SOFT_TISSUE_HU, "bone": (-450, 1550)}
 _MAX_VOXELS = 9e6
 _MAX_DETAIL_VOXELS = 2e6
 _FINEST_PIXEL_MM = 0.8
-_DETAIL_QUALITY = 95
+# For what is seen much enlarged, where JPEG's ripples would pass for anatomy.
+DETAIL_QUALITY = 95
 _SMALL_ORGAN_CC = 15.0
 _ORGAN_MARGIN_MM = 8.0
 # The share of the atlases in the minority at which each level of doubt starts.
@@ -101,7 +102,7 @@ def viewer_data(ct: Image, layers: Sequence[Layer]) -> dict[str, Any]:
         "affine": ct.grid.affine[:3].tolist(),
         "tilted": [is_tilted(ct.grid, axis) for axis in range(3)],
         "whole": in_each_window(rescale(ct, grid), ct.grid),
-        "details": [in_each_window(detail, ct.grid, _DETAIL_QUALITY) for detail in details],
+        "details": [in_each_window(detail, ct.grid, DETAIL_QUALITY) for detail in details],
         "organs": [
             _organ(each, ct.grid if each in small else outlined, ct.grid) for each in layers
         ],
