@@ -44,10 +44,10 @@ def _print_edits(found: "Edits") -> None:
         f"{found.path_tolerance_mm:g} mm) and surface Dice are medians."
     )
     for name, each in found.organs.items():
-        if each.trend and each.trend.beyond:
-            say(f"{name} is beyond its control limits in {_some(each.trend.beyond)}")
-        if each.trend and each.trend.shifts:
-            say(f"{name} has been edited more than usual since {each.trend.shifts[-1]}")
+        if each.beyond:
+            say(f"{name} is beyond its control limits in {_some(each.beyond)}")
+        if shifts := [case for trend in each.trends.values() for case in trend.shifts]:
+            say(f"{name} has been edited more than usual for a run of cases from {shifts[0]}")
     changed = [
         f"{name} of {case.case} ({check.constraint})"
         for case in found.cases
@@ -75,6 +75,6 @@ def _row(name: str, each: "OrganSummary") -> list[str]:
     return [name, share, *counts, *("" if v is None else format(v, form) for v, form in medians)]
 
 
-def _some(names: list[str] | tuple[str, ...]) -> str:
+def _some(names: list[str]) -> str:
     more = f" and {len(names) - _MAX_LINES} more" if len(names) > _MAX_LINES else ""
     return ", ".join(names[:_MAX_LINES]) + more

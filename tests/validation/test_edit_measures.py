@@ -103,6 +103,7 @@ def test_small_edits_show():
     assert (nudged.z_mm, nudged.added_path_mm) == ([10.0], 0)
     between_centres = measured({4: DISC | shapely.Point(0, RADIUS).buffer(2)}, False, 2.5)
     assert between_centres.z_mm == [10.0]
+    assert measured({4: DISC | shapely.Point(0, RADIUS).buffer(1.5)}, False, 4.7).z_mm == [10.0]
     stack = stack_of(0.5)
     mask = prism(dict.fromkeys(SLICES, DISC), stack, as_mask=True).mask
     voxels = mask.voxels.copy()
@@ -139,7 +140,7 @@ def test_round_trips_of_ragged_shapes_with_holes_are_no_edit(pixel_mm):
 def test_control_limits_come_from_the_baseline_and_a_drift_does_not_widen_them():
     values = [10, 14] * 10 + list(range(13, 43))
     found = trend({f"case {n}": value for n, value in enumerate(values)})
-    assert (found.baseline, found.centre_mm, found.upper_mm) == (20, 12, 22.64)
+    assert (found.baseline, found.centre, found.upper) == (20, 12, 22.64)
     assert (found.beyond[0], len(found.beyond), found.shifts) == ("case 30", 20, ("case 20",))
     assert trend({"a": 1, "b": 90, "c": 2, "d": 1}) is None
 

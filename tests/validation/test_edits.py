@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from datetime import datetime
 from pathlib import Path
 
 import commands
@@ -21,6 +22,9 @@ from atlasseg.formats.sources import find_case
 from atlasseg.formats.text.site import Site
 from atlasseg.imaging.volumes import Mask
 from atlasseg.runtime.errors import InputError
+from atlasseg.validation.edits import summaries
+from atlasseg.validation.edits.records import CaseEdits, Edits, OrganEdit
+from atlasseg.validation.edits.report import write_outputs
 from atlasseg.validation.edits.run import edits
 from atlasseg.workflows.batch.labelling import provenance
 from atlasseg.workflows.options import Options
@@ -198,3 +202,37 @@ def test_an_edit_that_changes_a_verdict_on_the_dose(contoured, tmp_path):
     means_gy = [float(row[f"{side}_mean_gy"]) for side in ("auto", "reference", "difference")]
     assert means_gy == pytest.approx([27, 25, 2], abs=0.01)
     assert row["changed_verdicts"] == "mean <= 26 Gy: auto exceeded, reference met"
+
+
+def case_of(day, length_mm):
+    organ = OrganEdit(
+        status="edited", auto_status="ok", added_path_length_mm=length_mm, surface_dice=0.95,
+        dice=0.9, volume_change_percent=1, added_cc={"top": 1},
+    )  # fmt: skip
+    return CaseEdits(
+        case=f"<i>{day}", patient_id="", result="", approved="", approval="", paired_by="series",
+        date=datetime(2026, 1, day), date_source="review", software_version=str(1 + day // 9),
+        recipe="default", library="", organs={"Brainstem": organ},
+    )  # fmt: skip
+
+
+def test_the_page_names_a_case_beyond_the_limits_and_a_change_of_software(browser, tmp_path):
+    cases = [case_of(day, mm) for day, mm in enumerate([10, 14] * 4 + [90, 12], start=1)]
+    review = summaries.foresight(cases, summaries.is_changed)
+    found = Edits(
+        created=datetime.now(), surface_tolerance_mm=2, cases=cases,
+        organs=summaries.summarise(cases), review=review, review_of_major_edits=review,
+        library_candidates=(), left_out=(),
+    )  # fmt: skip
+    write_outputs(tmp_path, found)
+    browser.get((tmp_path / "report.html").as_uri())
+    text = browser.execute_script("return document.body.innerText")
+    for words in "Beyond the limits: <i>9.", "software 1 to 2", "Too few contours to tell":
+        assert words in text
+    assert (
+        browser.execute_script("return [...document.images].map(e => e.naturalWidth > 0)")
+        == [True] * 2
+    )
+    assert [
+        row["case"] for row in rows_of(tmp_path / "edits.csv") if row["beyond_limits"] == "True"
+    ] == ["<i>9"]

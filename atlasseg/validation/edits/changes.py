@@ -116,7 +116,7 @@ def _plane(first: Slices, second: Slices, k: int) -> _Plane:
         return _Plane(ours, ours, [], [])
     theirs = region(second.loops_mm(k))
     lines = lines_of(ours), lines_of(theirs)
-    sure_mm = max(PATH_TOLERANCE_MM, _RETRACED * float(pixel_mm.max()))
+    sure_mm = max(PATH_TOLERANCE_MM, _RETRACED * float(pixel_mm.max()) * second.may_be_traced)
     if not len(flipped_mm) and shapely.hausdorff_distance(*lines) <= sure_mm:
         return _Plane(ours, theirs, [], [])
     # A mask has no rounding. Points that all lie on our outline are only other points of it.

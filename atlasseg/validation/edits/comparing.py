@@ -166,6 +166,8 @@ def _date(pair: Pair) -> tuple[datetime, str]:
 def _notices(pair: Pair, set_count: int, found: FoundDose) -> Iterator[str]:
     if pair.by == "outlines":
         yield "the set names no scan that is known; its PatientID and our outlines in it pair it"
+    if pair.approved.looks_ours:
+        yield "the set is labelled as our unapproved output, but is not the file that we wrote"
     if found.absence:
         yield f"no dose is used: {found.absence}"
     yield from found.dose.notices if found.dose else ()

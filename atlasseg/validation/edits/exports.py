@@ -1,5 +1,6 @@
 """Lists the sets of contours in whatever a clinic has exported, without reading a pixel."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
@@ -17,9 +18,11 @@ from atlasseg.formats.result_files import read_origin
 from atlasseg.formats.sources import Source, find_cases
 from atlasseg.imaging.cases import Fingerprint
 from atlasseg.imaging.grid import Grid
-from atlasseg.runtime.errors import InputError
+from atlasseg.runtime.errors import InputError, explained
 from atlasseg.validation.edits.records import LeftOut
 from atlasseg.validation.edits.results import Heading, bare_heading, heading_of, unlisted
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -156,8 +159,9 @@ class _Survey:
     def _guarded(self, path: Path) -> Iterator[None]:
         try:
             yield
-        except InputError as error:
-            reason = str(error).replace(str(self.top), self._name(self.top))
+        except Exception as error:
+            _log.debug("%s cannot be read", path, exc_info=True)
+            reason = explained(error).replace(str(self.top), self._name(self.top))
             self.export.left_out.append(
                 LeftOut(path=self._name(path), kind="unreadable", reason=reason)
             )

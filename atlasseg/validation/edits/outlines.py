@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import shapely
@@ -18,6 +19,7 @@ from atlasseg.imaging.volumes import Mask
 
 # Half the width of the widest slit that is only a keyhole's channel, or a cut, after rounding.
 _SLIT_MM = 0.075
+_MOST = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,15 @@ class Slices:
             return set(self.loops)
         used = np.flatnonzero(self.mask.voxels.any(axis=(0, 1)))
         return set(np.intersect1d(used, stack.slices).tolist())
+
+    @cached_property
+    def may_be_traced(self) -> bool:
+        """Whether most points lie on lines through or between pixels, as a traced mask's do."""
+        if not self.loops:
+            return True
+        halves = 2 * np.concatenate([loop for loops in self.loops.values() for loop in loops])
+        off_mm = np.abs(halves - np.round(halves)) / 2 * self.mask.grid.spacing_mm[:2]
+        return bool((off_mm.min(axis=1) < _SLIT_MM).mean() > _MOST)
 
     def loops_mm(self, k: int) -> list[Loop]:
         """Measured from the first voxel, to the patient's left and back."""

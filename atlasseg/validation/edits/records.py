@@ -15,6 +15,7 @@ Fate: TypeAlias = Literal["untouched", "edited", "deleted", "added", "unclear"]
 Why: TypeAlias = Literal[
     "unpaired", "ambiguous", "superseded", "rejected", "unreviewed", "failed", "unreadable"
 ]
+Measure: TypeAlias = Literal["added_path_length_mm", "surface_changed_percent"]
 DIRECTIONS = ("top", "bottom", "medial", "lateral", "left", "right", "front", "back")
 
 
@@ -94,15 +95,15 @@ class LeftOut(_Record):
 
 
 class Trend(_Record):
-    """An individuals chart of the added path length, with limits from the first `baseline` cases.
+    """An individuals chart, with limits from the first `baseline` cases.
 
     `beyond` are outside the limits. A run over the centre line starts at each case of `shifts`.
     """
 
     baseline: int
-    centre_mm: float
-    lower_mm: float
-    upper_mm: float
+    centre: float
+    lower: float
+    upper: float
     beyond: tuple[str, ...]
     shifts: tuple[str, ...]
 
@@ -122,7 +123,12 @@ class OrganSummary(_Record):
     median_volume_change_percent: float | None
     added_cc: dict[str, float]
     removed_cc: dict[str, float]
-    trend: Trend | None
+    trends: dict[Measure, Trend]
+
+    @property
+    def beyond(self) -> list[str]:
+        """The cases that are beyond the limits of either chart."""
+        return list(dict.fromkeys(case for each in self.trends.values() for case in each.beyond))
 
 
 class Share(_Record):

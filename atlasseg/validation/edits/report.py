@@ -13,7 +13,14 @@ from atlasseg.reports.pages import render
 from atlasseg.runtime.output.records import write_record
 from atlasseg.validation.edits import summaries
 from atlasseg.validation.edits.changes import LEAST_EDIT_MM
-from atlasseg.validation.edits.records import DIRECTIONS, CaseEdits, Edits, LeftOut, OrganEdit
+from atlasseg.validation.edits.records import (
+    DIRECTIONS,
+    CaseEdits,
+    Edits,
+    LeftOut,
+    OrganEdit,
+    Trend,
+)
 
 OUTPUTS = TABLE, LEFT_OUT, RECORD, REPORT = "edits.csv", "left_out.csv", "edits.json", "report.html"
 _NESTED = {"slices_z_mm", "added_cc", "removed_cc", "dose"}
@@ -28,6 +35,10 @@ _COLUMNS = (
 # A direction is named in words if it has this share of all the volume that changed.
 _NOTABLE_SHARE = 0.15
 _MAX_DVH_CASES = 12
+_LABELS = {
+    "added_path_length_mm": "Added path length (mm)",
+    "surface_changed_percent": "Surface changed (%)",
+}
 
 
 def write_outputs(folder: Path, edits: Edits) -> None:
@@ -39,7 +50,7 @@ def write_outputs(folder: Path, edits: Edits) -> None:
     page = render(
         "edits.html",
         edits=edits,
-        charts={name: chart for name in edits.organs if (chart := _chart(name, edits))},
+        charts={name: list(_charts(name, edits)) for name in edits.organs},
         changes=list(_changes(edits.cases)),
         date_sources=Counter(case.date_source for case in edits.cases),
         doses=doses,
@@ -75,8 +86,8 @@ def _rows(edits: Edits) -> Iterator[dict[str, object]]:
                 for kind, volumes_cc in zip(_KINDS, (each.added_cc, each.removed_cc), strict=True):
                     row[f"{kind}_cc"] = round(sum(volumes_cc.values()), 4)
                     row |= {f"{kind}_{key}_cc": volumes_cc.get(key, 0) for key in DIRECTIONS}
-                if trend := edits.organs[name].trend:
-                    row["beyond_limits"] = case.case in trend.beyond
+            if each.was_drawn and edits.organs[name].trends:
+                row["beyond_limits"] = case.case in edits.organs[name].beyond
             yield row | (dose_row(each.dose) if each.dose else {})
 
 
@@ -116,17 +127,22 @@ def _changes(cases: Sequence[CaseEdits]) -> Iterator[tuple[CaseEdits, str]]:
             yield after, "; ".join(differences)
 
 
-def _chart(name: str, edits: Edits) -> str:
-    cases = [case for case in edits.cases if name in case.organs and case.organs[name].is_compared]
-    if len(cases) < 2:
-        return ""
-    trend, changed = edits.organs[name].trend, {case.case for case, _ in _changes(cases)}
-    return control_chart(
-        [case.organs[name].added_path_length_mm or 0.0 for case in cases],
-        [f"{case.date:%Y-%m-%d}" for case in cases],
-        (trend.lower_mm, trend.centre_mm, trend.upper_mm) if trend else (),
-        signals=[n for n, case in enumerate(cases) if trend and case.case in trend.beyond],
-        changes=[n for n, case in enumerate(cases) if case.case in changed],
-        baseline=trend.baseline if trend else 0,
-        label="Added path length (mm)",
-    )
+def _charts(name: str, edits: Edits) -> Iterator[tuple[str, str, Trend | None]]:
+    """Each measure that was not always zero: its label, its picture and its limits."""
+    by_name = {case.case: case for case in edits.cases if name in case.organs}
+    courses = summaries.courses({key: case.organs[name] for key, case in by_name.items()})
+    for measure, values in courses.items():
+        if len(values) < 2 or not any(values.values()):
+            continue
+        cases, trend = [by_name[key] for key in values], edits.organs[name].trends.get(measure)
+        changed = {case.case for case, _ in _changes(cases)}
+        picture = control_chart(
+            list(values.values()),
+            [f"{case.date:%Y-%m-%d}" for case in cases],
+            (trend.lower, trend.centre, trend.upper) if trend else (),
+            signals=[n for n, key in enumerate(values) if trend and key in trend.beyond],
+            changes=[n for n, key in enumerate(values) if key in changed],
+            baseline=trend.baseline if trend else 0,
+            label=_LABELS[measure],
+        )
+        yield _LABELS[measure], picture, trend

@@ -13,6 +13,7 @@ from atlasseg.validation.edits.records import (
     Candidate,
     CaseEdits,
     Foresight,
+    Measure,
     OrganEdit,
     OrganSummary,
     Share,
@@ -57,7 +58,7 @@ def _summary(by_case: Mapping[str, OrganEdit]) -> OrganSummary:
         median_volume_change_percent=middle("volume_change_percent"),
         added_cc=_means([each.added_cc for each in compared.values()]),
         removed_cc=_means([each.removed_cc for each in compared.values()]),
-        trend=trend({case: each.added_path_length_mm or 0.0 for case, each in compared.items()}),
+        trends={key: t for key, values in courses(by_case).items() if (t := trend(values))},
     )
 
 
@@ -66,13 +67,21 @@ def _means(volumes_cc: Sequence[Mapping[str, float]]) -> dict[str, float]:
     return {key: round(total / len(volumes_cc), 4) for key, total in totals.items() if total}
 
 
-def trend(lengths_mm: Mapping[str, float]) -> Trend | None:
+def courses(by_case: Mapping[str, OrganEdit]) -> dict[Measure, dict[str, float]]:
+    """What is charted of one organ. Deleting adds no path, so only the surface shows that."""
+    drawn = [(case, each) for case, each in by_case.items() if each.was_drawn]
+    lengths_mm = {case: e.added_path_length_mm or 0.0 for case, e in drawn if e.is_compared}
+    percents = {case: 100 * (1 - (each.surface_dice or 0.0)) for case, each in drawn}
+    return {"added_path_length_mm": lengths_mm, "surface_changed_percent": percents}
+
+
+def trend(by_case: Mapping[str, float]) -> Trend | None:
     """Shewhart's individuals chart. None with too few cases for limits.
 
     The baseline is the first half of the cases, up to 20, so that a drift does not widen its own
     limits. A baseline case beyond them is taken out once, and they are worked out again.
     """
-    names, values = list(lengths_mm), np.array(list(lengths_mm.values()))
+    names, values = list(by_case), np.array(list(by_case.values()))
     if len(values) < LEAST_BASELINE:
         return None
     early = values[: min(FULL_BASELINE, max(LEAST_BASELINE, len(values) // 2))]
@@ -85,10 +94,10 @@ def trend(lengths_mm: Mapping[str, float]) -> Trend | None:
     runs = [list(run) for is_over, run in groupby(later, key=lambda pair: pair[1]) if is_over]
     return Trend(
         baseline=len(early),
-        centre_mm=round(centre, 2),
-        lower_mm=round(max(centre - reach, 0), 2),
-        upper_mm=round(centre + reach, 2),
-        beyond=tuple(n for n, mm in lengths_mm.items() if abs(mm - centre) > reach + 1e-6),
+        centre=round(centre, 2),
+        lower=round(max(centre - reach, 0), 2),
+        upper=round(centre + reach, 2),
+        beyond=tuple(n for n, value in by_case.items() if abs(value - centre) > reach + 1e-6),
         shifts=tuple(run[0][0] for run in runs if len(run) >= RUN),
     )
 
