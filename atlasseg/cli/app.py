@@ -206,7 +206,12 @@ def score(
             say("For the DVH plots, add --out DIR.")
 
 
-@command(app, "validate library --pipeline default --pipeline vote --out validation")
+@command(
+    app,
+    "validate library --pipeline default --pipeline vote --out validation",
+    "validate library --cohort cases --tolerances tolerances.toml --out validation",
+    "validate library --baseline validation --out retest",
+)
 def validate(
     library: options.Library,
     out: options.Out,
@@ -214,20 +219,47 @@ def validate(
     target: Annotated[
         list[str] | None, typer.Option(metavar="CASE", help="Only this case. Repeatable.")
     ] = None,
+    cohort: Annotated[
+        Path | None,
+        typer.Option(metavar="CASES", help="Test on these other patients, not by leave-one-out."),
+    ] = None,
+    tolerances: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Limits that each organ must pass.")
+    ] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="An earlier validation to compare with.")
+    ] = None,
+    dice_drop: Annotated[
+        float | None,
+        typer.Option(
+            metavar="DICE", help="How far mean Dice may fall from the baseline's (default 0.02)."
+        ),
+    ] = None,
     *,
     shared: options.OnLibrary,
 ) -> None:
-    """Score each patient of a library, contoured from the others."""
+    """Measure a library's accuracy, and write a record to sign."""
     from atlasseg.formats.text.recipes import read_recipe
+    from atlasseg.validation.acceptance.wording import verdict_lines
+    from atlasseg.validation.commissioning import read_verdict
     from atlasseg.validation.validate import validate
 
     chosen = shared.options()
     recipes = [read_recipe(name) for name in pipeline or ()]
     with shown_progress() as progress:
-        results = validate(library, out, recipes, target or (), chosen, progress)
+        results = validate(
+            *(library, out, recipes, target or (), chosen, progress),
+            cohort=cohort,
+            tolerances=tolerances,
+            baseline=baseline,
+            dice_drop=dice_drop,
+        )
     printing.print_validation(results)
+    verdict = read_verdict(out)
+    for line in verdict_lines(verdict):
+        say(line)
     say(f"\nScores: {out / 'scores.csv'}\nReport: {out / 'report.html'}")
-    if any(result.error for result in results):
+    if verdict.status == "fail" or any(result.error for result in results):
         raise typer.Exit(SOME_CASE_FAILED)
 
 

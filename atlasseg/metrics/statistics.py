@@ -35,6 +35,15 @@ def mean_of(values: ArrayLike) -> Estimate:
     )
 
 
+def t_mean_of(values: ArrayLike) -> Estimate:
+    """With Student's interval, which a few values do not make too narrow. One value has none."""
+    sample = np.asarray(values, dtype=float)
+    mean, reach = float(sample.mean()), math.inf
+    if len(sample) > 1:
+        reach = float(stats.t.ppf(0.975, len(sample) - 1) * sample.std(ddof=1)) / len(sample) ** 0.5
+    return Estimate(mean, mean - reach, mean + reach)
+
+
 def median_of(values: ArrayLike) -> Estimate:
     """With a percentile bootstrap interval. Its ends are real values, and may be infinite."""
     medians = np.median(_resampled(values), axis=1)

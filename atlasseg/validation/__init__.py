@@ -1,1 +1,1 @@
-"""Commissioning: leave-one-out scores, their statistics and their record."""
+"""Commissioning: scores on known patients, their statistics, their verdict and their record."""

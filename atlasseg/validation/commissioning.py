@@ -1,25 +1,25 @@
 """Writes what a validation found."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
-from atlasseg.anatomy.organs import Organ
-from atlasseg.contouring.atlases.library import Library
+from atlasseg.contouring.plan import OrganPlan
 from atlasseg.contouring.recipe import Recipe
 from atlasseg.contouring.verdicts.limits import Limits, fit
-from atlasseg.formats.cases import read_case
-from atlasseg.formats.dicom.choice import Choices
-from atlasseg.formats.images.files import read_mask
-from atlasseg.formats.sources import Source
-from atlasseg.formats.text.site import Site
 from atlasseg.formats.text.tables import write_csv
-from atlasseg.imaging.resample import union
 from atlasseg.metrics.differences import Differences
 from atlasseg.reports.pictures import Picture
-from atlasseg.runtime.output.records import write_record
-from atlasseg.validation.records import CONTENTS, SCORES, Record
+from atlasseg.runtime.output.records import require_record, write_record
+from atlasseg.runtime.progress import Progress
+from atlasseg.validation.acceptance.judging import Criteria, judge
+from atlasseg.validation.acceptance.verdict import Verdict
+from atlasseg.validation.cohort import Tested
+from atlasseg.validation.doses import Doses, changed_verdicts, compare_doses
+from atlasseg.validation.records import CONTENTS, SCORES, VERDICT, Record
 from atlasseg.validation.references import uncounted
-from atlasseg.validation.report import Material, pictures_of, validation_report, worst_of
+from atlasseg.validation.report import Material, pictured, pictures_of, validation_report
 from atlasseg.validation.scores import CaseScores, Scored
+from atlasseg.workflows.options import Options
 from atlasseg.workflows.site_limits import LIMITS, REPORT
 
 _MIN_CASES = 10
@@ -28,53 +28,78 @@ _MIN_CASES = 10
 def write_commissioning(
     record: Record,
     results: Sequence[CaseScores],
-    wanted: Sequence[Organ],
-    library: Library,
-    sources: Sequence[Source],
-    site: Site,
-    choices: Choices,
+    plan: OrganPlan,
+    tested: Tested,
+    criteria: Criteria,
+    options: Options,
+    progress: Progress,
 ) -> None:
-    """Write the report, the table and the limits of all the results."""
+    """Write the table, the limits, the verdict and the report of all the results.
+
+    A report of these very results stays as it is, with the date under which it was signed.
+    """
     scores = [each for result in results for each in result.organs]
-    rows, paths = [each.row() for each in scores], {source.name: source for source in sources}
-    worst = [
-        (each, _pictures(each, paths[each.case], library, record, site, choices))
-        for each in worst_of(scores, record.recipes[0].name)
-    ]
+    doses = compare_doses(scores, record, tested, options, progress)
+    rows = [each.row() | doses.cells(each) for each in scores]
+    rows += [_failure_row(result) for result in results if result.error and not result.organs]
     contents = record.contents({result.case for result in results})
-    material = _material(library, contents.cases, wanted)
-    report = validation_report(results, record.recipes, worst, material, record.software)
-    limits = fitted_limits(scores, record.recipes)
     with record.output.files() as folder:
-        write_csv(folder / SCORES, list(rows[0]), rows)
-        (folder / REPORT).write_text(report, encoding="utf-8")
-        write_record(folder / LIMITS, limits)
+        if not record.has_reported(contents):
+            dosed = doses.counted(scores, record.recipes[0].name)
+            verdict = judge(record, results, criteria, changed_verdicts(dosed))
+            pictures = _pictures(pictured(scores, verdict.recipe), record, tested, options)
+            material = _material(tested, contents.cases, plan, doses)
+            report = validation_report(
+                results, record.recipes, pictures, material, contents, verdict, dosed
+            )
+            (folder / REPORT).write_text(report, encoding="utf-8")
+            write_record(folder / VERDICT, verdict)
+        columns = ["case", "organ", "pipeline", "dice", *(key for row in rows for key in row)]
+        write_csv(folder / SCORES, list(dict.fromkeys(columns)), rows)
+        write_record(folder / LIMITS, fitted_limits(scores, record.recipes))
         write_record(folder / CONTENTS, contents)
 
 
-def _material(library: Library, cases: Sequence[str], wanted: Sequence[Organ]) -> Material:
-    entries = [each for each in library.entries.values() if each.name in cases or each.fault]
+def read_verdict(folder: Path) -> Verdict:
+    """That of a finished validation."""
+    return require_record(folder / VERDICT, Verdict, "Run `atlasseg validate` again")
+
+
+def _failure_row(result: CaseScores) -> dict[str, object]:
+    """Of a case whose organs are unknown, since it could not be read."""
+    place = {"case": result.case, "pipeline": result.pipeline}
+    return {**place, "dice": 0.0, "status": "failed", "reasons": result.error}
+
+
+def _material(tested: Tested, cases: Sequence[str], plan: OrganPlan, doses: Doses) -> Material:
+    library = tested.library
+    entries = [
+        each
+        for each in tested.cases.entries.values()
+        if each.name in cases or (each.fault and not tested.is_cohort)
+    ]
     doubts = [(e.name, str(n)) for e in entries for n in e.namings if n.doubtful and n.organ]
     return Material(
         atlas_count=len(library.atlases),
-        library_digest=library.digest,
-        unused={each.name: each.fault for each in entries if each.fault},
-        uncounted=uncounted({each.name: each.namings for each in entries}, wanted),
-        notices=sorted([*doubts, *((e.name, notice) for e in entries for notice in e.notices)]),
+        lent=library.organs,
+        unused={each.name: each.fault for each in library.entries.values() if each.fault},
+        uncounted=uncounted({each.name: each.namings for each in entries}, plan.wanted),
+        notices=sorted(
+            [*doubts, *doses.notices, *((e.name, notice) for e in entries for notice in e.notices)]
+        ),
     )
 
 
 def _pictures(
-    scored: Scored, source: Source, library: Library, record: Record, site: Site, choices: Choices
-) -> list[Picture]:
-    """The scan is read again, since the workers keep only a coarse copy."""
-    organ, entry = site.dictionary[scored.organ], library.entries[source.name]
-    drawn = [organ.name] if organ.name in entry.measures else organ.parts
-    names = {naming.name for naming in entry.namings if naming.organ in drawn}
-    path = record.folder(scored.pipeline).path / scored.case / f"{organ.name}.nii.gz"
-    case = read_case(source, choices, names.__contains__, site, as_atlas=True)
-    reference = union([structure.mask for structure in case.structures if structure.mask])
-    return pictures_of(case.ct, read_mask(path) if path.exists() else None, reference)
+    shown: Sequence[Scored], record: Record, tested: Tested, options: Options
+) -> dict[tuple[str, str], list[Picture]]:
+    """By case and organ. Each scan is read again, since the workers keep only a coarse copy."""
+    pictures: dict[tuple[str, str], list[Picture]] = {}
+    for case in sorted({each.case for each in shown}):
+        ct = tested.read(case, options).ct.reoriented()
+        own = {each.organ: each for each in shown if each.case == case}
+        pictures |= {(case, o): pictures_of(ct, *record.masks(each)) for o, each in own.items()}
+    return pictures
 
 
 def fitted_limits(scores: Sequence[Scored], recipes: Sequence[Recipe] = ()) -> Limits:

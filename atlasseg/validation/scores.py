@@ -1,4 +1,4 @@
-"""The scores of a leave-one-out validation."""
+"""The scores of a validation."""
 
 from dataclasses import asdict
 from typing import Literal
@@ -18,7 +18,10 @@ class _Record(BaseModel):
 
 
 class Scored(_Record):
-    """One organ of one case under one recipe. `trimmed` is a tube down to the reference's end."""
+    """One organ of one case under one recipe. `trimmed` is a tube down to the reference's end.
+
+    `shift_mm` is from the reference's centroid to ours: to the left, posterior and superior.
+    """
 
     case: str
     organ: str
@@ -28,6 +31,7 @@ class Scored(_Record):
     trimmed: Scores | None = None
     differences: Differences | None = None
     reference_flaw: str = ""
+    shift_mm: tuple[float, float, float] | None = None
 
     @property
     def main(self) -> Scores:
@@ -48,9 +52,11 @@ class Scored(_Record):
             "reference_flaw": self.reference_flaw,
             "corrected": self.result.corrected,
             **self.result.estimate_columns(),
+            **dict(zip(_SHIFT_COLUMNS, self.shift_mm or [None] * 3, strict=True)),
         }
 
 
+_SHIFT_COLUMNS = "shift_left_mm", "shift_posterior_mm", "shift_superior_mm"
 _TRIMMED_COLUMNS = (
     "dice", "hausdorff_mm", "hd95_mm", "mean_surface_distance_mm", "surface_dice", "volume_cc",
 )  # fmt: skip
@@ -77,22 +83,27 @@ class CaseScores(_Record):
 def scored(contoured: Contoured, reference: Mask, case: str, pipeline: str, flaw: str) -> Scored:
     """Score a contour against its reference. `flaw` says what is wrong with the reference."""
     organ, mask = contoured.organ, contoured.mask
+    main = _main(mask, reference, tube=organ.tube)
     return Scored(
         case=case,
         organ=organ.name,
         pipeline=pipeline,
         result=contoured.result,
         whole=score(mask, reference),
-        trimmed=score(mask and down_to_reference(mask, reference), reference)
-        if organ.tube
-        else None,
+        trimmed=score(main, reference) if organ.tube else None,
         differences=differences(reference, mask, tube=organ.tube) if mask else None,
         reference_flaw=flaw,
+        shift_mm=tuple(main.centre_mm() - reference.centre_mm()) if main else None,
     )
 
 
-def main_dice(contoured: Contoured, reference: Mask) -> float:
+def main_dice(mask: Mask | None, reference: Mask, *, tube: bool) -> float:
     """The Dice of `Scored.main`, without the cost of the other scores."""
-    if (mask := contoured.mask) is None:
-        return 0.0
-    return dice(down_to_reference(mask, reference) if contoured.organ.tube else mask, reference)
+    main = _main(mask, reference, tube=tube)
+    return dice(main, reference) if main else 0.0
+
+
+def _main(mask: Mask | None, reference: Mask, *, tube: bool) -> Mask | None:
+    """The part of a contour that counts, if any does."""
+    main = down_to_reference(mask, reference) if mask and tube else mask
+    return None if main is None or main.is_empty else main

@@ -1,15 +1,23 @@
 """A validation's scores by organ and recipe, and the tests between recipes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import TypeAlias
 
 import numpy as np
 
+from atlasseg.metrics.dose.comparison import FIGURES, OrganDose
 from atlasseg.metrics.scores import Scores
-from atlasseg.metrics.statistics import Estimate, mean_of, median_of, rank_sum_p, signed_rank_p
-from atlasseg.validation.scores import CaseScores
+from atlasseg.metrics.statistics import (
+    Estimate,
+    mean_of,
+    median_of,
+    rank_sum_p,
+    signed_rank_p,
+    t_mean_of,
+)
+from atlasseg.validation.scores import CaseScores, Scored
 
 # Organ, then recipe; the cases are in the same order under each recipe.
 Table: TypeAlias = dict[str, dict[str, list[Scores]]]
@@ -67,6 +75,67 @@ def summaries(table: Table) -> list[Summary]:
         for organ, recipes in table.items()
         for pipeline, scores in recipes.items()
     ]
+
+
+@dataclass(frozen=True)
+class Bias:
+    """One organ's mean error, ours less the reference. A miss has no volume, and no position.
+
+    `shift_mm` is to the left, posterior and superior, over the contours that were `drawn`.
+    """
+
+    organ: str
+    cases: int
+    drawn: int
+    volume_cc: Estimate
+    volume_percent: Estimate
+    shift_mm: tuple[Estimate, ...]
+
+
+def biases(scores: Sequence[Scored]) -> list[Bias]:
+    """Of each organ among one recipe's scores."""
+    fair = [each for each in scores if not each.reference_flaw]
+    organs = sorted({each.organ for each in fair})
+    return [_bias([each for each in fair if each.organ == organ]) for organ in organs]
+
+
+def _bias(scores: Sequence[Scored]) -> Bias:
+    mains = [each.main for each in scores]
+    ours, theirs = (np.array(column(mains, key)) for key in ("volume_cc", "reference_volume_cc"))
+    shifts_mm = [each.shift_mm for each in scores if each.shift_mm]
+    return Bias(
+        scores[0].organ,
+        cases=len(scores),
+        drawn=len(shifts_mm),
+        volume_cc=t_mean_of(ours - theirs),
+        volume_percent=t_mean_of(100 * (ours / theirs - 1)),
+        shift_mm=tuple(map(t_mean_of, zip(*shifts_mm, strict=True))),
+    )
+
+
+@dataclass(frozen=True)
+class DoseError:
+    """One figure's difference between the two contours, in the cases where both have it."""
+
+    cases: int
+    mean_gy: Estimate
+    largest_gy: float
+
+
+def dose_errors(cases: Collection[Mapping[str, OrganDose]]) -> dict[str, list[DoseError | None]]:
+    """By organ, one for each of the dose's `FIGURES`."""
+    return {
+        organ: [
+            _dose_error([getattr(case[organ].difference, key) for case in cases if organ in case])
+            for key in FIGURES
+        ]
+        for organ in sorted({organ for case in cases for organ in case})
+    }
+
+
+def _dose_error(differences_gy: Sequence[float | None]) -> DoseError | None:
+    known = [each for each in differences_gy if each is not None]
+    return DoseError(len(known), t_mean_of(known), max(known, key=abs)) if known else None
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from atlasseg.workflows.segment import segment
 _ATLAS_SEEDS = range(1, 8)
 _TARGET_SEED = 100
 EXAMPLE_SITE = files("atlasseg.anatomy") / "head_and_neck_site.toml"
+EXAMPLE_TOLERANCES = files("atlasseg.anatomy") / "head_and_neck_tolerances.toml"
 _STAGE = "Making synthetic patients"
 
 
@@ -35,12 +36,13 @@ class Demo:
 def run_demo(out: Path, compute: Compute | None = None, progress: Progress = SILENT) -> Demo:
     """Make `library/` and `patient/` under `out`, and contour the patient into `results/`.
 
-    `example-site.toml` is for the user to copy.
+    `example-site.toml` and `example-tolerances.toml` are for the user to copy.
     """
     progress.start(_STAGE, len(_ATLAS_SEEDS) + 1)
     with output_folder(out) as output:
         with output.files() as staging:
             (staging / "example-site.toml").write_bytes(EXAMPLE_SITE.read_bytes())
+            (staging / "example-tolerances.toml").write_bytes(EXAMPLE_TOLERANCES.read_bytes())
         with output.folder("library") as library:
             for seed in _ATLAS_SEEDS:
                 phantom = make_phantom(seed)

@@ -27,7 +27,7 @@ def read_site_limits(folder: Path, recipe: Recipe, progress: Progress) -> dict[s
     """By organ. A recipe is known by its settings, whatever its name."""
     path = folder / LIMITS
     limits = require_record(path, Limits, _REMEDY)
-    stated = limits.recipes or _reported_recipes(folder / REPORT)
+    stated = limits.recipes or reported_recipes(folder / REPORT)
     changes = {
         name: _changes(_renewed(stated[name], recipe), recipe)
         for name in limits.pipelines
@@ -60,7 +60,7 @@ def read_site_limits(folder: Path, recipe: Recipe, progress: Progress) -> dict[s
     return limits.pipelines[recipe.name]
 
 
-def _reported_recipes(report: Path) -> dict[str, dict[str, object]]:
+def reported_recipes(report: Path) -> dict[str, dict[str, object]]:
     """Where limits.json has only the recipes' names, the report beside it has their settings."""
     if not report.exists():
         return {}

@@ -1,0 +1,1 @@
+"""Whether a validation passes: its tolerances, its baseline and its verdict."""
