@@ -178,6 +178,8 @@ def test_a_merged_set_tells_ours_from_the_physicians(contoured, patient, tmp_pat
         n: result["organs"][n] | {"roi_name": written.organs[n].roi_name} for n in names
     }
     (merged / "result.json").write_text(json.dumps(result), "utf-8")
+    with pytest.raises(InputError, match="set from before"):
+        edits(merged, patient / "rtstruct.dcm", tmp_path / "out")
     final = approved_copy(merged)
     roi(final, "Parotid_R_auto")[1].ContourSequence = []
     roi(final, "Brainstem")[0].ROIName = "old stem"

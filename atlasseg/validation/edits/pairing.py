@@ -56,6 +56,9 @@ def pair_up(results: Sequence[Ours], export: Export) -> Pairing:
                 raise _UnpairedError("its approval status is REJECTED", "rejected")
             found, by = index.of_scan(approved, export)
             ours = max(found, key=lambda each: _likelihood(each, approved))
+            if approved.heading.uid in ours.heading.predecessors:
+                reason = f"it is the case's set from before {ours.folder} was merged into it"
+                raise _UnpairedError(reason, "superseded")
             theirs = approved.heading.references
             frames = theirs.frames or ours.heading.references.frames
             doses = export.doses_of(approved, theirs.patient_id, frames)

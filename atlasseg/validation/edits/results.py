@@ -39,6 +39,7 @@ class Heading:
     saved: datetime | None = None
     reviewed: datetime | None = None
     stamps: frozenset[str] = frozenset()
+    predecessors: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +72,7 @@ def heading_of(file: DicomFile) -> Heading:
         frames = [header, *items(header, "ReferencedFrameOfReferenceSequence")]
         uids = {text(each, "FrameOfReferenceUID") for each in frames}
         uids |= {text(roi, "ReferencedFrameOfReferenceUID") for roi in rois}
+        earlier = items(header, "PredecessorStructureSetSequence")
         saved = (date_in(file, each) for each in ("StructureSet", "Content", "InstanceCreation"))
         return Heading(
             references_of(header, file.path, "structure set", uids - {""}),
@@ -79,6 +81,7 @@ def heading_of(file: DicomFile) -> Heading:
             next(filter(None, saved), None),
             date_in(file, "Review"),
             frozenset(text(roi, "ROIGenerationDescription") for roi in rois) - {""},
+            frozenset(text(each, "ReferencedSOPInstanceUID") for each in earlier) - {""},
         )
 
 

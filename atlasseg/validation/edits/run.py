@@ -83,6 +83,8 @@ def _paired(
             "or the node's, and then the approved sets"
         )
     export = read_export(approved, options.choices)
+    if not (export.sets or export.left_out):
+        raise InputError(f"{approved}: holds no RT Structure Set, DICOM Segmentation or masks")
     if options.choices.structure_sets and not any(each.is_chosen for each in export.sets):
         raise InputError(f"--structure-set {options.choices.structure_sets[0]!r} matches nothing")
     pairing = pair_up([each for each in found if isinstance(each, Ours)], export)
