@@ -3,7 +3,7 @@
     PYTHONPATH=tests python benchmarks/dose.py [FOLDER]
 
 FOLDER has the CT and STRUCTURES of Nelms et al., Med. Phys. 42:4435, 2015, and their workbook.
-The dose is theirs throughout: 1 Gy/mm, and 16 Gy in the middle of a shape of 24 mm.
+The dose is theirs: 1 Gy/mm, and 16 Gy in the middle of a shape, or more if that is too wide.
 """
 
 import csv
@@ -97,14 +97,15 @@ def nelms_shapes(
             drawn.save_as(case / "rs.dcm")
             for path in (path for path, ct in slices.items() if ct.SliceThickness == step):
                 (case / path.name).write_bytes(path.read_bytes())
-            header, *rows = book[shape].values
-            columns = dict(zip(header, np.array(rows, dtype=float).T, strict=True))
+            header, *rows = (row for row in book[shape].values if row[0] is not None)
+            columns = dict(zip(header, np.nan_to_num(np.array(rows, dtype=float)).T, strict=True))
             centre, like = np.array([0, -6, 6]), slices[path]
             for name, way in ("SI", WAYS[2]), ("AP", -WAYS[1]):
                 gy_at, box_mm = linear(16 - centre @ way, way), [centre - 24, centre + 24]
                 dose = write_dose(scratch / "dose.dcm", gy_at, box_mm, step, like=like)
                 truth = of_curve(columns["Dose (cGy)"] / 100, columns[f"{name} {step} mm"])
-                yield f"Nelms' shapes | {step} mm", case, dose, {ORGANS[0]: truth}
+                kind = "cylinders" if "Cylinder" in shape else "spheres and cones"
+                yield f"Nelms' {kind} | {step} mm", case, dose, {ORGANS[0]: truth}
 
 
 def measure(trials: Iterator[tuple[str, Path, Path, dict[str, np.ndarray]]]) -> None:
@@ -115,7 +116,7 @@ def measure(trials: Iterator[tuple[str, Path, Path, dict[str, np.ndarray]]]) -> 
         errors[group] += [
             np.ravel([f[name] / true - 1 for f in found]) for name, true in truth.items()
         ]
-    for group, rows in errors.items():
+    for group, rows in sorted(errors.items()):
         worst = " | ".join(f"{each:.2f}" for each in 100 * np.abs(rows).max(axis=0))
         print(f"| {group} | {len(rows)} | {worst} |", flush=True)
 

@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+from dicom_making import square
 from dose_making import linear
 from support import reordered, site_from
 
 from atlasseg.formats.text.constraints import parse_constraint
 from atlasseg.imaging.grid import Grid
+from atlasseg.imaging.planes.filling import fill_finely
+from atlasseg.imaging.planes.stack import Stack
 from atlasseg.imaging.volumes import Image, Mask
 from atlasseg.metrics.dose.comparison import DOSE_COLUMNS, OrganDose, compare_dose, dose_row
 from atlasseg.metrics.dose.distribution import Dose
@@ -135,3 +138,13 @@ def test_constraints_are_written_as_in_a_protocol(tmp_path):
 def test_a_doubtful_constraint_is_refused(tmp_path, line, cause):
     with pytest.raises(InputError, match=f"constraints.*{cause}"):
         site_from(tmp_path, f"[constraints]\n{line}")
+
+
+def test_outlines_are_filled_finely_with_their_holes_and_specks():
+    stack = Stack.of_grid(Grid.from_spacing((500, 500, 150), (1, 1, 2)))
+    ring = [square(10.3, 10.3, 9, 2), square(12.3, 12.3, 4, 2), square(14, 14, 0.001, 4)]
+    mask = fill_finely(ring, stack, 0.1)
+    assert mask.volume_cc == pytest.approx(2 * (81 - 16) / 1000, rel=0.005)
+    assert mask.length_mm == 4
+    apart = fill_finely([square(0, 0, 1, 2), square(490, 490, 1, 290)], stack, 0.02)
+    assert apart.voxels.size < 5e7

@@ -66,8 +66,10 @@ def fill_finely(contours_mm: Sequence[Floats], stack: Stack, step_mm: float) -> 
     step_mm = max(step_mm, np.sqrt(box_mm.prod() * stack.grid.shape[2] / _MAX_FINE_VOXELS))
     grid = _askew(stack.grid, step_mm, np.concatenate(contours_mm))
     to_fine = grid.inverse @ stack.grid.affine
-    layers: dict[float, list[Loop]] = {
-        height: [loop @ to_fine[:2, :2].T + to_fine[:2, 3] for loop in _without_repeats(loops)]
+    layers = {
+        height: _with_a_pixel(
+            [loop @ to_fine[:2, :2].T + to_fine[:2, 3] for loop in _without_repeats(loops)]
+        )
         for height, loops in _by_height(contours, stack).items()
     }
     mask = _filled(layers, replace(stack, grid=grid))
@@ -81,6 +83,13 @@ def fill_finely(contours_mm: Sequence[Floats], stack: Stack, step_mm: float) -> 
     voxels = padded.voxels.take(nearest - first, axis=2, mode="clip") > 0
     thinner = translation([0, 0, places[0]]) @ np.diag([1, 1, 1 / parts, 1])
     return Mask(Grid(voxels.shape, padded.grid.affine @ thinner), voxels).trimmed()
+
+
+def _with_a_pixel(loops: list[Loop]) -> list[Loop]:
+    """A plane's only loop, however small, says that the organ reaches that plane."""
+    if len(loops) > 1 or shapely.Polygon(loops[0]).area >= 1:
+        return loops
+    return [loops[0].mean(axis=0) + np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2]
 
 
 def _askew(grid: Grid, step_mm: float, points_mm: Floats) -> Grid:
