@@ -178,9 +178,8 @@ def test_the_first_versions_record_is_a_baseline(tmp_path):
     verdict = judge(record_in(tmp_path), results, Criteria(Tolerances(), baseline), ())
     changes = verdict.retest.changes
     assert (len(baseline.dice), verdict.retest.cases) == (20, ("a01",))
-    assert [each.state for each in changes.values()] == [
-        *("changed", "changed", "unknown", "unknown", "changed")
-    ]
+    assert [subject for subject in changes if changes[subject].state != "changed"] == ["site"]
+    assert changes["library"].details == ("its contours differ in at least: Parotid_L",)
     assert "selection.method: likeness is now template" in changes["recipe"].details
     assert verdict.organs["SpinalCord"].reasons == ("the baseline has it, and this run does not",)
 

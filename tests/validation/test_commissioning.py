@@ -101,6 +101,31 @@ def test_an_unreadable_case_fails_a_retest_that_its_organs_pass(signed, tmp_path
     assert [r["status"] for r in rows_of(out / "scores.csv") if r["case"] == "broken"] == ["failed"]
 
 
+@pytest.mark.usefixtures("data")
+def test_only_a_changed_case_of_a_cohort_is_contoured_again(signed, library, tmp_path):
+    cohort, out = tmp_path / "cohort", tmp_path / "out"
+    shutil.copytree(library / "atlas_3", cohort / "kept")
+    shutil.copytree(library / "atlas_4", cohort / "atlas_4")
+    call = *signed[1][:3], cohort, *QUICK, "--out", out
+    run(*call, "--target", "kept")
+    run(*call)
+    before = {path: path.stat().st_mtime_ns for path in out.glob("cases/*/*/scores.json")}
+    assert (len(before), (out / "earlier").exists()) == (2, False)
+    shutil.rmtree(cohort / "atlas_4")
+    spoilt(library, cohort, "shifted", ["atlas_4"])
+    assert "The cohort has changed" in run(*call).stderr
+    assert [p.parent.name for p, t in before.items() if p.stat().st_mtime_ns != t] == ["atlas_4"]
+
+
+@pytest.mark.usefixtures("data")
+def test_leave_one_out_finds_a_dose_in_an_archive(signed, library, tmp_path):
+    atlases = linked(tmp_path / "library", library, ["atlas_1"])
+    shutil.make_archive(atlases / "patient", "zip", signed[1][3])
+    run("validate", atlases, *QUICK, "--out", tmp_path / "out")
+    rows = rows_of(tmp_path / "out" / "scores.csv")
+    assert {row["case"] for row in rows if row["auto_mean_gy"]} == {"patient"}
+
+
 def spoilt(library, folder, how, names=ATLASES):
     """A copy of the atlases, with every left parotid spoilt alike."""
     for name in names:

@@ -9,12 +9,17 @@ from atlasseg.validation.records import CaseDigests, Contents
 _SILENT = "the baseline does not say"
 
 
-def changes(baseline: Baseline, now: Contents, names: Mapping[str, str]) -> dict[str, Change]:
-    """By subject. `names` has what the baseline calls each case that the two share."""
+def changes(
+    baseline: Baseline, now: Contents, names: Mapping[str, str], redrawn: list[str]
+) -> dict[str, Change]:
+    """By subject. `names` has what the baseline calls each case that the two share.
+
+    `redrawn` are the organs whose references have changed.
+    """
     return {
         "software": _software(baseline, now),
         "recipe": _recipe(baseline, now),
-        "library": _library(baseline, now),
+        "library": _library(baseline, now, redrawn),
         "site": _site(baseline.contents, now),
         "cases": _cases(baseline, now, names),
     }
@@ -73,13 +78,15 @@ def _listed(what: str, names: list[str]) -> Iterator[str]:
         yield f"{what}: {', '.join(names)}"
 
 
-def _library(baseline: Baseline, now: Contents) -> Change:
+def _library(baseline: Baseline, now: Contents, redrawn: list[str]) -> Change:
     """A library's digest also follows the software that read it. Those of its atlases do not."""
     earlier = baseline.contents
     if earlier and earlier.atlases:
         return _change(_case_differences(earlier.atlases, now.atlases, "atlases"))
     if baseline.library_digest == now.library_digest:
         return _change([])
+    if redrawn and not now.cohort:
+        return _change(_listed("its contours differ in at least", redrawn))
     if earlier and earlier.software == now.software:
         return _change(["its digest differs, and the baseline does not say in which atlases"])
     if baseline.library_digest:

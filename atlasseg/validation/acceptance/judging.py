@@ -52,8 +52,9 @@ def judge(
     if baseline:
         contents = record.contents([result.case for result in results])
         names = baseline.names_for(contents.scans)
-        retest = _retest(baseline, contents, names)
         retests = retest_organs(baseline, record, results, names, tolerances)
+        redrawn = [organ for organ, each in retests.items() if each.dice_across is not None]
+        retest = _retest(baseline, contents, names, redrawn)
     scores = [each for result in results for each in result.organs]
     limited = {name for name, each in tolerances.organs.items() if each.limits}
     organs = {
@@ -103,13 +104,15 @@ def _status(*, has_failed: bool, is_judged: bool) -> Status:
     return "fail" if has_failed else "pass" if is_judged else "not judged"
 
 
-def _retest(baseline: Baseline, contents: Contents, names: Mapping[str, str]) -> Retest:
+def _retest(
+    baseline: Baseline, contents: Contents, names: Mapping[str, str], redrawn: list[str]
+) -> Retest:
     return Retest(
         baseline=str(baseline.folder),
         date=baseline.verdict.date if baseline.verdict else None,
         status=baseline.verdict.status if baseline.verdict else None,
         cases=tuple(sorted(names)),
-        changes=changes(baseline, contents, names),
+        changes=changes(baseline, contents, names, redrawn),
     )
 
 
