@@ -9,7 +9,9 @@ from atlasseg.formats.cases import Case, Contours
 from atlasseg.formats.dicom.files import DicomFile, read_header, read_headers
 from atlasseg.formats.dicom.rtdose import is_whole_plan, read_rtdose, unusable
 from atlasseg.formats.subjects import Subject, subject_of_series
+from atlasseg.imaging.planes.drawing import draw
 from atlasseg.imaging.planes.filling import fill_finely
+from atlasseg.imaging.planes.stack import Stack
 from atlasseg.imaging.volumes import Mask
 from atlasseg.metrics.dose.distribution import Dose
 from atlasseg.metrics.dose.sampling import step_mm
@@ -88,8 +90,17 @@ def outlined(contours: Contours, namings: Sequence[Naming]) -> dict[str, Mask]:
     return {organ: mask for organ, mask in fine.items() if not mask.is_empty}
 
 
+def as_outlined(mask: Mask, stack: Stack) -> Mask:
+    """Within the outlines that an RTSTRUCT of it would have, if it is on the stack's voxels."""
+    contours = draw(mask, stack, "nested") if mask.grid.lies_on(stack.grid) else []
+    if not contours:
+        return mask
+    fine = fill_finely([each.points_mm for each in contours], stack, step_mm(mask.volume_cc))
+    return mask if fine.is_empty else fine
+
+
 def _fault(file: DicomFile, subjects: Sequence[Subject]) -> str:
-    summation = file.text("DoseSummationType") or "missing"
+    summation = file.text("DoseSummationType")
     part = f"its DoseSummationType is {summation}, so it may not be the whole plan's dose"
     cause = _mismatch(file, subjects) or unusable(file.header)
     return cause or ("" if is_whole_plan(file.header) else part)

@@ -11,10 +11,11 @@ from atlasseg.anatomy.suffixes import automatic_side, plain_name
 from atlasseg.formats.cases import Contours
 from atlasseg.formats.contours import Side, contours_of, open_side
 from atlasseg.formats.dicom.choice import Choices
-from atlasseg.formats.doses import outlined, read_dose
+from atlasseg.formats.doses import as_outlined, outlined, read_dose
 from atlasseg.formats.layout.parts import check_choices
 from atlasseg.formats.sources import Source
 from atlasseg.formats.text.site import Site
+from atlasseg.imaging.planes.stack import Stack
 from atlasseg.imaging.resample import with_unions
 from atlasseg.imaging.volumes import Mask
 from atlasseg.metrics.dose.comparison import OrganDose, compare_dose
@@ -86,7 +87,8 @@ def compare(
     if plan:
         fine = outlined(ours, auto_namings), outlined(theirs, true_namings)
         for name, each in scores.items():
-            pair = _finest((drawn.get(name), true[name]), [side.get(name) for side in fine], each)
+            masks, outlines = (drawn.get(name), true[name]), [side.get(name) for side in fine]
+            pair = _alike(masks, outlines, ours.stack or theirs.stack, is_same=each.dice == 1)
             doses[name] = compare_dose(plan, *pair, site.constraints_on(name))
     return Comparison(
         scores,
@@ -105,17 +107,26 @@ def compare(
     )
 
 
-def _finest(
-    masks: tuple[Mask | None, Mask], outlines: Sequence[Mask | None], scores: Scores
-) -> tuple[Mask | None, Mask]:
-    """Outlines where there are any. A mask that is the other side's outline, filled, takes it too.
+def _alike(
+    masks: Sequence[Mask | None],
+    outlines: Sequence[Mask | None],
+    stack: Stack | None,
+    *,
+    is_same: bool,
+) -> tuple[Mask | None, Mask | None]:
+    """Both within outlines, if either has any: a voxel's corner reaches further into the dose.
 
-    Otherwise one contour in two formats would seem to get two doses.
+    A mask that `is_same` as the other side's outlines, filled, takes those very ones.
     """
     auto, reference = outlines
-    if scores.dice == 1:
-        auto, reference = auto or reference, reference or auto
-    return auto or masks[0], reference or masks[1]
+    if not (stack and (auto or reference)):
+        return masks[0], masks[1]
+    if is_same:
+        return auto or reference, reference or auto
+    return (
+        auto or (masks[0] and as_outlined(masks[0], stack)),
+        reference or (masks[1] and as_outlined(masks[1], stack)),
+    )
 
 
 def _unjudged(site: Site, scored: Sequence[str]) -> list[str]:

@@ -106,7 +106,7 @@ def test_constraints_are_written_as_in_a_protocol(tmp_path):
         """
         [constraints]
         Parotids = "Dmean ≤ 26Gy"
-        "Lt Parotid" = ["mean <= 2600 cGy", "V30 < 50 %"]
+        "Lt Parotid" = ["mean <= 2600 cGy", "V30 < 50 %", "V30Gy[%] < 50", "Mean[Gy] <= 26"]
         Cord = "D 0.03 cm³ < 45 Gy"
         """,
     )
@@ -118,6 +118,32 @@ def test_constraints_are_written_as_in_a_protocol(tmp_path):
     ]
     # The repr is in the key of a prepared library.
     assert repr(site) == repr(site_from(tmp_path, ""))
+
+
+def test_a_prv_is_grown_from_each_contour_of_its_organ(tmp_path):
+    site = site_from(
+        tmp_path,
+        """
+        [derived]
+        Cord_PRV04 = { of = "SpinalCord", margin = "4 mm", name = "PRV cord" }
+        Cord-PTV = { of = "Cord_PRV04", minus = "PTV*" }
+        [constraints]
+        "prv Cord" = "max <= 43 Gy"
+        Cord-PTV = "max <= 43 Gy"
+        """,
+    )
+    limits = site.constraints_on("SpinalCord")
+    record = compare_dose(RISING, box(0), box(-2), limits)
+    grown, cut = record.constraints
+    assert (record.auto.max_gy, record.reference.max_gy) == pytest.approx((40, 38), abs=0.01)
+    assert (grown.auto_value, grown.reference_value) == pytest.approx((44, 42), abs=0.01)
+    assert record.changed_verdicts == (grown,)
+    assert grown.constraint == "Cord_PRV04 max <= 43 Gy"
+    assert (cut.auto_value, cut.auto, cut.reference) == (None, "unknown", "unknown")
+    assert record.notes == ["Cord-PTV is not judged, as it is more than one organ with a margin"]
+    beyond = compare_dose(RISING, None, box(-20), limits[:1])
+    assert verdicts(beyond) == [("unknown", "unknown")]
+    assert "Cord_PRV04 reaches beyond the dose grid" in beyond.notes
 
 
 @pytest.mark.parametrize(
@@ -132,7 +158,8 @@ def test_constraints_are_written_as_in_a_protocol(tmp_path):
         ('Parotid = "V3000 < 50%"', "Is it in cGy"),
         ('Parotid = "D200% < 50 Gy"', "whole organ"),
         ('Brainstern = "max < 54 Gy"', "did you mean Brainstem"),
-        ('SpinalCord_PRV05 = "max < 50 Gy"', "not a known organ"),
+        ('SpinalCord_PRV05 = "max < 50 Gy"', r"no table \[derived.SpinalCord_PRV05\]"),
+        ('Parotid = "Mean[Gy] < 26 cGy"', "with its unit"),
     ],
 )
 def test_a_doubtful_constraint_is_refused(tmp_path, line, cause):

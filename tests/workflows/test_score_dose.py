@@ -10,6 +10,9 @@ from dose_shapes import Cone, Sphere, write_case
 from support import rows_of
 
 import atlasseg
+from atlasseg.anatomy.organs import standard_dictionary
+from atlasseg.formats.cases import write_masks
+from atlasseg.formats.dicom.contours.rtstruct_writer import Drawn, Provenance, write_rtstruct
 
 BOX_MM = [[-20.3] * 3, [20] * 3]
 CENTRE = np.array([0.4, -0.7, 0.9])
@@ -92,6 +95,21 @@ def test_one_contour_in_two_formats_gets_one_dose(pair, tmp_path):
         assert set(organ["dose"]["difference"].values()) == {0}
     done = run("score", tmp_path / "nifti", tmp_path / "nifti", *pair[2:])
     assert "could not be checked" in done.text
+
+
+def test_a_mask_beside_an_roi_gets_the_dose_of_the_rtstruct_that_we_write(pair, tmp_path):
+    """In this gradient, the corners of its voxels reach further than its outlines."""
+    case = atlasseg.read_case(pair[0].parent)
+    mask, series = case.structures["Parotid_L"], case.read_from.series
+    write_masks(tmp_path, case.ct.grid, {"Parotid_L": mask})
+    drawn = [Drawn(standard_dictionary()["Parotid_L"], mask)]
+    write_rtstruct(tmp_path / "rs.dcm", series, drawn, Provenance("TEST", "A test"), "keyhole")
+    dose = write_dose(tmp_path / "dose.dcm", linear(40, (1, 1, 0)), BOX_MM)
+    as_mask, as_roi = (
+        organs_of(tmp_path / name, pair[1], "--dose", dose, "--organ", "Parotid_L")["Parotid_L"]
+        for name in ("structures", "rs.dcm")
+    )
+    assert as_mask["dose"]["difference"] == pytest.approx(as_roi["dose"]["difference"], abs=0.01)
 
 
 def test_from_python(pair):

@@ -57,6 +57,11 @@ class Derived:
         """All that it needs."""
         return *self.of, *self.within, *self.minus
 
+    def is_named(self, name: str) -> bool:
+        """Whether a user's word is its table's name or its ROI's, in any case."""
+        own = self.organ.name.casefold(), self.organ.roi_name.casefold()
+        return name.strip().casefold() in own
+
     def is_called(self, roi_name: str) -> bool:
         """Whether an ROI has its name, in any case, or with the suffix of a merge."""
         return stands_for(roi_name.strip().casefold(), self.organ.roi_name.casefold())

@@ -17,6 +17,8 @@ _SAME_PLACE_MM = 0.01
 _MAX_POINTS = 500_000_000
 # Radiosurgery reaches about 150 Gy. A source's own voxel in brachytherapy has far more, but is one.
 _IMPLAUSIBLE_GY = 500
+# The standard has no CGY, but some programs write it.
+_GY_PER_UNIT = {"GY": 1.0, "CGY": 0.01}
 _PARTS = {
     "FRACTION": "one fraction group",
     "FRACTION_SESSION": "one session",
@@ -28,15 +30,15 @@ _PARTS = {
 
 
 def is_whole_plan(header: Dataset) -> bool:
-    """Whether it is the dose of all of a plan, or of several."""
-    return text(header, "DoseSummationType").upper() in ("PLAN", "MULTI_PLAN")
+    """Whether it is the dose of all of a plan, or of several. So is one that does not say."""
+    return text(header, "DoseSummationType").upper() in ("PLAN", "MULTI_PLAN", "")
 
 
 def unusable(header: Dataset) -> str:
     """Why the header alone shows that the file has no dose in Gy to measure; or else empty."""
     if "Rows" not in header:
         return "it has no dose grid, only DVHs or isodoses. Export it with its grid"
-    if (units := text(header, "DoseUnits").upper()) != "GY":
+    if (units := text(header, "DoseUnits").upper()) not in _GY_PER_UNIT:
         return f"its DoseUnits is {units or 'missing'}, not GY. Export it as absolute dose"
     if text(header, "DoseType").upper() == "ERROR":
         return "its DoseType is ERROR: it is a difference between doses. Give the plan's dose"
@@ -67,7 +69,8 @@ def _numbers(dataset: Dataset, keyword: str, count: int) -> Floats:
     value = dataset.get(keyword)
     numbers = np.array([] if value is None else value, dtype=float).ravel()
     if len(numbers) != count or not np.isfinite(numbers).all():
-        raise ValueError(f"its {keyword} must be {count} finite numbers, and has {len(numbers)}")
+        wanted = f"{count} finite numbers" if count > 1 else "a finite number"
+        raise ValueError(f"its {keyword} must be {wanted}, and has {len(numbers) or 'none'}")
     return numbers
 
 
@@ -108,6 +111,7 @@ def _gy(dataset: Dataset) -> Floats:
     (scaling,) = _numbers(dataset, "DoseGridScaling", 1)
     if scaling <= 0:
         raise ValueError(f"its DoseGridScaling is {scaling:g}, and must be positive")
+    scaling *= _GY_PER_UNIT[text(dataset, "DoseUnits").upper()]
     stored = decoded(dataset)
     if stored.min() < 0:
         raise ValueError("it has negative doses, which only the DoseType ERROR may have")
@@ -118,8 +122,11 @@ def _notices(dataset: Dataset, peak_gy: float) -> tuple[str, ...]:
     summation, kind = (text(dataset, key).upper() for key in ("DoseSummationType", "DoseType"))
     part = _PARTS.get(summation, "something")
     notes = {
-        f"the dose is that of {part} (DoseSummationType {summation or 'missing'}), and may not be "
+        f"the dose is that of {part} (DoseSummationType {summation}), and may not be "
         "the whole plan's, so no constraint gets a verdict": not is_whole_plan(dataset),
+        "the DoseSummationType is missing, so make sure that this is the whole plan's dose": (
+            not summation
+        ),
         f"the DoseType is {kind or 'missing'}, so the figures may not be physical dose": kind
         != "PHYSICAL",
         f"the dose reaches {peak_gy:.0f} Gy; check its scaling": peak_gy > _IMPLAUSIBLE_GY,

@@ -1,11 +1,12 @@
 """The lines under `[constraints]` in a site file, such as `Parotid = "mean <= 26 Gy"`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from atlasseg.anatomy.naming import organ_named
+from atlasseg.anatomy.naming import names_planning_aid, organ_named
 from atlasseg.anatomy.organs import Dictionary
+from atlasseg.contouring.derived.definitions import Derived, needed_for, organs_in
 from atlasseg.metrics.dose.constraints import Constraint, Unit
 from atlasseg.runtime.errors import InputError
 
@@ -21,17 +22,31 @@ _EXAMPLES = '"mean <= 26 Gy", "max < 4500 cGy", "D2% <= 54 Gy", "D0.03cc <= 45 G
 _MAX_GY = 200
 
 
-def constraints_of(table: Mapping[str, object], dictionary: Dictionary) -> tuple[Constraint, ...]:
+def constraints_of(
+    table: Mapping[str, object], dictionary: Dictionary, derived: Sequence[Derived]
+) -> tuple[Constraint, ...]:
     """Each once, in the file's order. Raises `InputError` on an unknown organ or form."""
     found: list[Constraint] = []
     for key, value in table.items():
         try:
-            organs = _organs(key, dictionary)
-            for text in value if isinstance(value, list) else [value]:
-                found += [replace(parse_constraint(text), organ=organ) for organ in organs]
+            limits = [parse_constraint(t) for t in (value if isinstance(value, list) else [value])]
+            if structure := next((each for each in derived if each.is_named(key)), None):
+                found += [_on_derived(limit, structure, derived) for limit in limits]
+            else:
+                organs = _organs(key, dictionary)
+                found += [replace(limit, organ=organ) for limit in limits for organ in organs]
         except InputError as error:
             raise InputError(f"constraints.{key}: {error}") from error
     return tuple(dict.fromkeys(found))
+
+
+def _on_derived(limit: Constraint, structure: Derived, derived: Sequence[Derived]) -> Constraint:
+    """A PRV is grown from each contour of its organ. Other structures need more than that."""
+    name, (first, *others) = structure.organ.name, structure.parts
+    if first.organs and not others:
+        return replace(limit, organ=first.name, derived=name, margin=structure.margin)
+    organs = organs_in(needed_for([name], derived))
+    return replace(limit, organ=organs[0].name if organs else name, derived=name)
 
 
 def _organs(name: str, dictionary: Dictionary) -> list[str]:
@@ -41,12 +56,16 @@ def _organs(name: str, dictionary: Dictionary) -> list[str]:
         organs = [organ.name for each in names if (organ := organ_named(each, dictionary))]
         if len(set(organs)) == len(names):
             return organs
+    if names_planning_aid(name):
+        raise InputError(f"is not an organ, and there is no table [derived.{name}] that makes it")
     return [dictionary.require(name).name]
 
 
 def parse_constraint(text: object) -> Constraint:
     """One limit, of no organ as yet. Raises `InputError` unless it has a known form."""
     plain = re.sub(r"[\s_]", "", str(text).lower()).replace("≤", "<=")
+    # TG-263 puts the limit's unit in brackets, as in D0.03cc[Gy] <= 45.
+    plain = re.sub(r"\[([^][]+)\](<.*[0-9])$", r"\2\1", plain)
     if not (match := _FORM.fullmatch(re.sub("cm[3³]|ml", "cc", plain))):
         raise InputError(f"must be an upper limit with its unit, as {_EXAMPLES}; got {text!r}")
     if bool(match["dose"]) == match["unit"].endswith("gy"):

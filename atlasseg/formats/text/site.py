@@ -92,16 +92,13 @@ class Site:
     constraints: tuple[Constraint, ...] = field(default=(), repr=False)
 
     def constraints_on(self, organ: str) -> tuple[Constraint, ...]:
-        """The limits on the dose to the organ of this standard name."""
+        """The limits on the dose to the organ of this standard name, or to what is made of it."""
         return tuple(each for each in self.constraints if each.organ == organ)
 
     def require(self, name: str) -> Organ:
         """The organ or the derived structure that a user asked for."""
         for each in self.derived:
-            if name.strip().casefold() in (
-                each.organ.name.casefold(),
-                each.organ.roi_name.casefold(),
-            ):
+            if each.is_named(name):
                 return each.organ
         return self.dictionary.require(name)
 
@@ -119,7 +116,7 @@ def read_site(path: Path | None) -> Site:
     try:
         dictionary = Dictionary(_with_unions(_organs(file)), file.ignore, further_organs())
         derived = definitions(file.derived, dictionary)
-        constraints = constraints_of(file.constraints, dictionary)
+        constraints = constraints_of(file.constraints, dictionary, derived)
         return Site(dictionary, file.holes, file.labels, derived, constraints)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error

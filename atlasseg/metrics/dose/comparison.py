@@ -11,6 +11,9 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from atlasseg.imaging.margins.growing import with_margin
+from atlasseg.imaging.margins.margin import Margin
+from atlasseg.imaging.planes.stack import Stack
 from atlasseg.imaging.volumes import Mask
 from atlasseg.metrics.dose.constraints import Constraint, Unit, Verdict
 from atlasseg.metrics.dose.distribution import Dose
@@ -18,6 +21,7 @@ from atlasseg.metrics.dose.histogram import Histogram, histogram
 
 FIGURES = {"mean_gy": "Mean", "max_gy": "Max", "d2_gy": "D2%", "d003cc_gy": "D0.03cc"}
 _SMALL_CC = 0.03
+_NOT_MADE = "is not judged, as it is more than one organ with a margin"
 # Close together at the ends, where a curve bends.
 _CURVE_PERCENTS = (100, 99.5, 99, 98, 97, *range(95, 0, -5), 3, 2, 1, 0.5, 0.1)
 
@@ -54,7 +58,10 @@ class ContourDose(Figures):
 
 
 class ConstraintCheck(_Record):
-    """One constraint on both contours. `differs` if one meets it and the other exceeds it."""
+    """One constraint on both contours. `differs` if one meets it and the other exceeds it.
+
+    `note` says why a derived structure has no value.
+    """
 
     constraint: str
     unit: Unit
@@ -63,6 +70,7 @@ class ConstraintCheck(_Record):
     auto: Verdict
     reference: Verdict
     differs: bool
+    note: str = ""
 
 
 class OrganDose(_Record):
@@ -80,27 +88,41 @@ class OrganDose(_Record):
 
     @property
     def notes(self) -> list[str]:
-        """Each contour's note, after the name of its side."""
+        """Each contour's note, after the name of its side, and then the constraints'."""
+        sides = {"automatic": self.auto.note, "reference": self.reference.note}
         if self.auto.note == self.reference.note:
-            return [f"both: {self.auto.note}"] if self.auto.note else []
-        sides = {"automatic": self.auto, "reference": self.reference}
-        return [f"{side}: {each.note}" for side, each in sides.items() if each.note]
+            sides = {"both": self.auto.note}
+        return [
+            *(f"{side}: {note}" for side, note in sides.items() if note),
+            *dict.fromkeys(each.note for each in self.constraints if each.note),
+        ]
 
 
 def compare_dose(
     dose: Dose, auto: Mask | None, reference: Mask | None, constraints: Sequence[Constraint] = ()
 ) -> OrganDose:
     """Each mask is measured on its own voxels. One that is None or empty has no figures."""
-    found = [histogram(dose, m) if m and not m.is_empty else None for m in (auto, reference)]
-    ours, theirs = map(_figures, found)
+    found = {
+        margin: [_histogram(dose, mask, margin) for mask in (auto, reference)]
+        for margin in {None, *(each.margin for each in constraints)}
+    }
+    ours, theirs = map(_figures, found[None])
     pairs = {key: (getattr(ours, key), getattr(theirs, key)) for key in FIGURES}
     differences = {key: round(a - b, 4) for key, (a, b) in pairs.items() if None not in (a, b)}
     return OrganDose(
         auto=ours,
         reference=theirs,
         difference=Figures(**differences),
-        constraints=tuple(_check(each, found, dose) for each in constraints),
+        constraints=tuple(_check(each, found[each.margin], dose) for each in constraints),
     )
+
+
+def _histogram(dose: Dose, mask: Mask | None, margin: Margin | None) -> Histogram | None:
+    if mask and margin and not mask.is_empty:
+        mask = mask.trimmed().reoriented()
+        room = int(np.ceil(max(0, *margin) / mask.grid.spacing_mm.min())) + 1
+        mask = with_margin(mask, margin, Stack.of_grid(mask.grid.padded(room)))
+    return histogram(dose, mask) if mask and not mask.is_empty else None
 
 
 def _figures(found: Histogram | None) -> ContourDose:
@@ -130,6 +152,11 @@ def _figures(found: Histogram | None) -> ContourDose:
 
 
 def _check(limit: Constraint, found: Sequence[Histogram | None], dose: Dose) -> ConstraintCheck:
+    note = ""
+    if limit.derived and limit.margin is None:
+        found, note = [None, None], f"{limit.derived} {_NOT_MADE}"
+    elif limit.derived and any(each and each.covered_share < 1 for each in found):
+        note = f"{limit.derived} reaches beyond the dose grid"
     values = [round(limit.value_in(h), 4) if h and h.covered_share == 1 else None for h in found]
     verdicts: list[Verdict] = [
         limit.verdict_on(each) if each and dose.is_whole_plan else "unknown" for each in found
@@ -142,6 +169,7 @@ def _check(limit: Constraint, found: Sequence[Histogram | None], dose: Dose) -> 
         auto=verdicts[0],
         reference=verdicts[1],
         differs={*verdicts} == {"met", "exceeded"},
+        note=note,
     )
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
+from atlasseg.imaging.margins.margin import Margin
+
 # Every command reads the site file, and few need the arithmetic.
 if TYPE_CHECKING:
     from atlasseg.metrics.dose.histogram import Histogram
@@ -17,7 +19,8 @@ _POINT_CC = 0.1
 class Constraint:
     """`kind` D is the dose to the hottest `amount` in `amount_unit`, and V the volume that gets it.
 
-    A value that equals the limit meets it, unless it `is_strict`.
+    A value that equals the limit meets it, unless it `is_strict`. A limit on a `derived` structure
+    goes with the organ that it is made from, and has a `margin` if that is all that makes it.
     """
 
     organ: str
@@ -27,11 +30,14 @@ class Constraint:
     amount: float = 0.0
     amount_unit: Unit = "%"
     is_strict: bool = False
+    derived: str = ""
+    margin: Margin | None = None
 
     def __str__(self) -> str:
         amount = f"{self.amount:g}{self.amount_unit}" if self.kind in ("D", "V") else ""
         limit = f"{self.limit:g} {self.unit}".replace(" %", "%")
-        return f"{self.kind}{amount} {'<' if self.is_strict else '<='} {limit}"
+        sign = "<" if self.is_strict else "<="
+        return f"{self.derived} {self.kind}{amount} {sign} {limit}".lstrip()
 
     def value_in(self, found: "Histogram") -> float:
         """In the limit's unit. It is a lower bound if the dose's grid does not cover the organ."""

@@ -64,6 +64,15 @@ def test_real_files_read_as_simpleitk_reads_the_plain_one(tmp_path, name):
     assert "DoseSummationType BEAM" in dose.notices[0]
 
 
+def test_centigray_and_a_dose_that_does_not_say_what_it_sums(tmp_path):
+    plain = read_rtdose(path := written(tmp_path / "d.dcm"))
+    edit(path, DoseUnits="CGY", DoseSummationType=None)
+    dose = read_rtdose(path)
+    assert dose.peak_gy == pytest.approx(plain.peak_gy / 100)
+    assert dose.is_whole_plan
+    assert "DoseSummationType is missing" in dose.notices[0]
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
