@@ -59,6 +59,8 @@ def _print_edits(found: "Edits") -> None:
     notes = [f"Note on {case.case}: {notice}" for case in found.cases for notice in case.notices]
     for note in notes[:_MAX_LINES]:
         say(note)
+    if len(notes) > _MAX_LINES:
+        say(f"And {len(notes) - _MAX_LINES} more notes, which are in the report")
     if found.library_candidates:
         say(f"Would add most to the library: {_some([e.case for e in found.library_candidates])}")
     ordered = sorted(found.left_out, key=lambda each: each.kind != "unreadable")

@@ -12,6 +12,7 @@ from atlasseg.imaging.planes.stack import Stack
 from atlasseg.imaging.volumes import Mask
 from atlasseg.validation.edits.changes import changes
 from atlasseg.validation.edits.outlines import Outlined
+from atlasseg.validation.edits.report import where
 from atlasseg.validation.edits.summaries import share, trend
 
 RADIUS, SLICE_MM, SLICES = 20.0, 2.5, range(2, 8)
@@ -96,6 +97,29 @@ def test_a_shift(as_mask):
     assert found.added_path_mm == pytest.approx(6 * RADIUS * 2 * (np.pi - near), rel=0.05)
     assert max(found.added_cc, key=found.added_cc.get) == "medial"
     assert max(found.removed_cc, key=found.removed_cc.get) == "lateral"
+
+
+@pytest.mark.parametrize("margin_mm", [3, -3])
+def test_a_margin_falls_on_every_side(margin_mm):
+    found = measured(dict.fromkeys(SLICES, DISC.buffer(margin_mm)), as_mask=False)
+    ring_cc = np.pi * abs((RADIUS + margin_mm) ** 2 - RADIUS**2) * 6 * SLICE_MM / 1000
+    quarters = dict.fromkeys(["medial", "lateral", "front", "back"], ring_cc / 4)
+    assert found.added_cc | found.removed_cc == pytest.approx(quarters, rel=0.02)
+
+
+def test_a_slice_removed_between_others_is_in_the_middle():
+    assert list(measured({4: None}, as_mask=False).removed_cc) == ["middle"]
+
+
+def test_a_ball_that_is_moved_up_gains_at_the_top_and_loses_at_the_bottom():
+    stack = stack_of(0.98)
+    radii = {k: np.sqrt(10**2 - ((k - 3.5) * SLICE_MM) ** 2) for k in range(8)}
+    balls = ({k + up: shapely.Point(0, 0).buffer(r) for k, r in radii.items()} for up in (0, 1))
+    found = changes(*(prism(each, stack, as_mask=False) for each in balls), stack, None)
+    assert where(found.added_cc, found.removed_cc) in (
+        "added top, removed bottom",
+        "removed bottom, added top",
+    )
 
 
 def test_small_edits_show():

@@ -18,6 +18,7 @@ from atlasseg.formats.cases import read_case, write_nifti_case
 from atlasseg.formats.dicom.choice import Choices
 from atlasseg.formats.dicom.contours.merging import write_merged
 from atlasseg.formats.dicom.contours.rtstruct_writer import Drawn
+from atlasseg.formats.images.nifti import write_nifti
 from atlasseg.formats.sources import find_case
 from atlasseg.formats.text.site import Site
 from atlasseg.imaging.volumes import Mask
@@ -96,15 +97,57 @@ def test_a_flat_folder_with_every_kind_of_file(contoured, tmp_path):
     assert "Parotid_L" in done.stdout
 
 
-def test_our_own_file_is_no_approval_but_an_approved_copy_in_an_archive_is(contoured, tmp_path):
-    shutil.copytree(contoured, tmp_path / "export" / "copy")
-    with pytest.raises(InputError, match="our own output"):
-        edits(contoured, tmp_path / "export", tmp_path / "out")
+def test_a_copy_of_our_file_counts_only_if_the_scan_has_no_other_set(contoured, tmp_path):
+    export, out = tmp_path / "export", tmp_path / "out"
+    export.mkdir()
+    shutil.copy(contoured / "rtstruct.dcm", export)
+    found = edits(contoured, export, out)
+    assert fates(found) == {}
+    assert "no sign of review" in found.cases[0].notices[0]
+    saved(approved_copy(contoured, ApprovalStatus="REJECTED"), export / "rejected.dcm")
+    for approved in export, contoured / "rtstruct.dcm":
+        with pytest.raises(InputError, match="our own output"):
+            edits(contoured, approved, out)
     saved(approved_copy(contoured), tmp_path / "loose" / "RS.dcm")
     shutil.make_archive(tmp_path / "export" / "sets", "zip", tmp_path / "loose")
     found = edits(contoured, tmp_path / "export", tmp_path / "out")
     assert (fates(found), found.library_candidates) == ({}, ())
     assert found.cases[0].approved == str(tmp_path / "export" / "sets.zip" / "RS.dcm")
+
+
+def test_our_edited_file_comes_before_an_older_set_and_another_runs_organ_is_unclear(
+    contoured, patient, tmp_path
+):
+    older = pydicom.dcmread(patient / "rtstruct.dcm")
+    older.StructureSetDate = "20200101"
+    saved(older, tmp_path / "export" / "older.dcm")
+    final = pydicom.dcmread(contoured / "rtstruct.dcm")
+    for name in "Eye_L", "Eye_R":
+        shift(final, name, (3, 0, 0))
+    roi(final, "Eye_R")[0].ROIGenerationDescription = "atlasseg auto 0123abcd at 1,2,3"
+    saved(final, tmp_path / "export" / "final.dcm")
+    found = edits(contoured, tmp_path / "export", tmp_path / "out")
+    assert fates(found) == {"Eye_L": "edited", "Eye_R": "unclear"}
+    assert found.cases[0].date_source != "structure set"
+
+
+@pytest.mark.parametrize("choices", [Choices(("none",)), Choices((), ("rtstruct.dcm", "none"))])
+def test_a_choice_that_matches_nothing_is_refused(contoured, tmp_path, choices):
+    saved(approved_copy(contoured), tmp_path / "export" / "rtstruct.dcm")
+    with pytest.raises(InputError, match="'none' matches nothing"):
+        edits(contoured, tmp_path / "export", tmp_path / "out", Options(choices=choices))
+
+
+def test_masks_without_a_ct_pair_by_one_that_is_still_ours(contoured, tmp_path):
+    for folder in "kept", "moved":
+        (tmp_path / "export" / folder).mkdir(parents=True)
+    shutil.copy(contoured / "structures" / "Brainstem.nii.gz", tmp_path / "export" / "kept")
+    mask = mask_of(contoured, "Brainstem")
+    moved = Mask(mask.grid, np.roll(mask.voxels, 1, axis=0))
+    write_nifti(moved, tmp_path / "export" / "moved" / "Brainstem.nii.gz")
+    found = edits(contoured, tmp_path / "export", tmp_path / "out", Options(organs=("Brainstem",)))
+    assert (fates(found), found.cases[0].paired_by) == ({}, "masks")
+    assert [(Path(each.path).name, each.kind) for each in found.left_out] == [("moved", "unpaired")]
 
 
 def test_another_scan_of_the_patient_does_not_pair(contoured, tmp_path):
@@ -192,7 +235,8 @@ def test_a_merged_set_tells_ours_from_the_physicians(contoured, patient, tmp_pat
 
 def test_an_edit_that_changes_a_verdict_on_the_dose(contoured, tmp_path):
     final, parotid = approved_copy(contoured), mask_of(contoured, "Parotid_L").trimmed()
-    shift(final, "Parotid_L", (5, 0, 0))
+    # No whole number of voxels, so that only the outlines give the whole difference.
+    shift(final, "Parotid_L", (4.1, 0, 0))
     saved(final, tmp_path / "export" / "RS.dcm")
     gy_at = linear(27 + 0.4 * parotid.centre_mm()[0], (-0.4, 0, 0))
     write_dose(tmp_path / "export" / "RD.dcm", gy_at, parotid.grid.padded(5).corners_mm, like=final)
@@ -202,7 +246,7 @@ def test_an_edit_that_changes_a_verdict_on_the_dose(contoured, tmp_path):
     )
     [row] = rows_of(tmp_path / "out" / "edits.csv")
     means_gy = [float(row[f"{side}_mean_gy"]) for side in ("auto", "reference", "difference")]
-    assert means_gy == pytest.approx([27, 25, 2], abs=0.01)
+    assert means_gy == pytest.approx([27, 25.36, 1.64], abs=0.01)
     assert row["changed_verdicts"] == "mean <= 26 Gy: auto exceeded, reference met"
 
 

@@ -18,7 +18,7 @@ from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.planes.stack import Stack
 from atlasseg.metrics.path_length import beyond
 from atlasseg.metrics.scores import PATH_TOLERANCE_MM
-from atlasseg.validation.edits.outlines import Outlined, Slices, lines_of, region
+from atlasseg.validation.edits.outlines import Outlined, Slices, lines_of
 
 # Rounding to 0.1 mm moves a point by up to 0.07 mm.
 _ROUNDING_MM = 0.1
@@ -73,15 +73,16 @@ def changes(ours: Outlined, theirs: Outlined, stack: Stack, side: Side | None) -
     *in_plane, _ = stack.grid.window_round(np.concatenate(drawn))
     box = stack.grid.cropped((*in_plane, slice(0, stack.grid.shape[2])))
     first, second = ours.on(stack, box), theirs.on(stack, box)
-    our_slices, their_slices = first.used(stack), second.used(stack)
+    our_slices, their_slices = first.used, second.used
     found, slabs_mm = Changes(), _slabs_mm(stack)
-    centre_mm = box.to_index((theirs if ours.mask.is_empty else ours).mask.centre_mm())
+    centre = box.to_index((theirs if ours.mask.is_empty else ours).mask.centre_mm())[:2]
+    axis_mm = centre * box.spacing_mm[:2]
     for k in sorted(our_slices | their_slices):
         plane = _plane(first, second, k)
         found.outline_mm += plane.ours.length
         if not (plane.added or plane.removed):
             continue
-        found.z_mm.append(round(float(box.to_world([*centre_mm[:2], k])[2]), 2))
+        found.z_mm.append(round(float(box.to_world([*centre, k])[2]), 2))
         found.added_path_mm += plane.redrawn(PATH_TOLERANCE_MM, ours=False).length
         found.replaced_mm += plane.redrawn(_ROUNDING_MM, ours=True).length
         found.added_slices += k not in our_slices
@@ -92,10 +93,12 @@ def changes(ours: Outlined, theirs: Outlined, stack: Stack, side: Side | None) -
             (plane.added, found.added_cc, our_slices),
             (plane.removed, found.removed_cc, their_slices),
         ):
-            end = "top" if k > max(others) else "bottom" if k < min(others) else ""
+            level = "top" if k > max(others) else "bottom" if k < min(others) else "middle"
             for patch in patches:
-                middle = centre_mm[:2] * box.spacing_mm[:2]
-                shares = {end: 1.0} if end else _directions(patch, plane, middle, side)
+                shares = {level: 1.0}
+                if k in others:
+                    facing, weights = _facing(patch, first, k, plane.theirs, axis_mm)
+                    shares = _directions(facing, weights, side)
                 for name, share in shares.items():
                     volume_cc = share * patch.area * slabs_mm[k] / 1000
                     totals_cc[name] = totals_cc.get(name, 0.0) + volume_cc
@@ -111,10 +114,10 @@ def _slabs_mm(stack: Stack) -> dict[int, float]:
 def _plane(first: Slices, second: Slices, k: int) -> _Plane:
     pixel_mm = first.mask.grid.spacing_mm[:2]
     flipped_mm = np.argwhere(first.mask.voxels[..., k] ^ second.mask.voxels[..., k]) * pixel_mm
-    ours, is_mask = region(first.loops_mm(k)), second.loops is None
+    ours, is_mask = first.region(k), second.loops is None
     if is_mask and not len(flipped_mm):
         return _Plane(ours, ours, [], [])
-    theirs = region(second.loops_mm(k))
+    theirs = second.region(k)
     lines = lines_of(ours), lines_of(theirs)
     sure_mm = max(PATH_TOLERANCE_MM, _RETRACED * float(pixel_mm.max()) * second.may_be_traced)
     if not len(flipped_mm) and shapely.hausdorff_distance(*lines) <= sure_mm:
@@ -143,25 +146,33 @@ def _reach_mm(area: BaseGeometry, lines: BaseGeometry) -> float:
     return float(shapely.distance(shapely.points(shapely.get_coordinates(area)), lines).max())
 
 
-def _directions(
-    patch: shapely.Polygon, plane: _Plane, centre_mm: Floats, side: Side | None
-) -> dict[str, float]:
-    """A patch's shares, by the way that our outline faces where it was moved.
+def _facing(
+    patch: shapely.Polygon, ours: Slices, k: int, theirs: BaseGeometry, axis_mm: Floats
+) -> tuple[Floats, Floats]:
+    """The ways that our surface faces along a patch, and how much was moved at each.
 
-    An island or a new hole has moved none, and goes by its place in the organ.
+    An island or a new hole has moved none of it, and goes by its place in the organ.
     """
-    ring = shapely.get_coordinates(patch.exterior.segmentize(_STEP_MM))
-    middles, steps = (ring[1:] + ring[:-1]) / 2, np.diff(ring, axis=0)
-    is_ours = np.asarray(shapely.dwithin(shapely.points(middles), lines_of(plane.ours), _TOUCH_MM))
+    rings = [shapely.get_coordinates(e) for e in shapely.get_rings(patch.segmentize(_STEP_MM))]
+    steps = np.concatenate([np.diff(ring, axis=0) for ring in rings])
+    middles = np.concatenate([ring[:-1] for ring in rings]) + steps / 2
+    own, lengths_mm = ours.region(k), np.hypot(*steps.T)
+    is_ours = np.asarray(shapely.dwithin(shapely.points(middles), lines_of(own), _TOUCH_MM))
     if is_ours.all() or not is_ours.any():
-        facing, weights = shapely.get_coordinates(patch.centroid) - centre_mm, np.ones(1)
-    else:
-        middles, normals = middles[is_ours], steps[is_ours, ::-1] * [1, -1]
-        is_inward = np.asarray(shapely.contains_xy(plane.ours, *(middles + _TOUCH_MM * normals).T))
-        facing = np.where(is_inward[:, None], -normals, normals)
-        moved_mm = shapely.distance(shapely.points(middles), lines_of(plane.theirs))
-        weights = np.hypot(*normals.T) * (np.nan_to_num(moved_mm) + _TOUCH_MM)
+        x, y = shapely.get_coordinates(patch.centroid)[0] - axis_mm
+        return np.array([[x, y, 0]]), np.ones(1)
+    middles, lengths_mm = middles[is_ours], lengths_mm[is_ours]
+    normals = steps[is_ours, ::-1] * [1, -1] / np.maximum(lengths_mm, _TOUCH_MM)[:, None]
+    normals[shapely.contains_xy(own, *(middles + _TOUCH_MM * normals).T)] *= -1
+    moved_mm = np.nan_to_num(shapely.distance(shapely.points(middles), lines_of(theirs)))
+    return np.column_stack([normals, ours.slopes(k, middles)]), lengths_mm * (moved_mm + _TOUCH_MM)
+
+
+def _directions(facing: Floats, weights: Floats, side: Side | None) -> dict[str, float]:
+    """Each direction's share of the weights. A vector goes by its longest component."""
+    names = _SIDEWAYS[side], ("front", "back"), ("bottom", "top")
     shares: dict[str, float] = defaultdict(float)
-    for (x, y), weight in zip(facing.tolist(), (weights / weights.sum()).tolist(), strict=True):
-        shares[_SIDEWAYS[side][x > 0] if abs(x) > abs(y) else ("front", "back")[y > 0]] += weight
+    for vector, weight in zip(facing, (weights / weights.sum()).tolist(), strict=True):
+        axis = int(np.abs(vector).argmax())
+        shares[names[axis][int(vector[axis] > 0)]] += weight
     return shares

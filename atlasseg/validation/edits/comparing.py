@@ -1,7 +1,7 @@
 """Compares one scan's result with the best of its approved sets."""
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -13,11 +13,13 @@ from atlasseg.formats.dicom.files import read_header
 from atlasseg.formats.doses import FoundDose, dose_among
 from atlasseg.formats.subjects import Subject
 from atlasseg.formats.text.site import Site
+from atlasseg.imaging.planes.filling import fill_finely
 from atlasseg.imaging.planes.stack import Stack
 from atlasseg.imaging.resample import resample_mask
 from atlasseg.imaging.volumes import Mask
 from atlasseg.metrics.dose.comparison import compare_dose
 from atlasseg.metrics.dose.distribution import Dose
+from atlasseg.metrics.dose.sampling import step_mm
 from atlasseg.metrics.scores import score
 from atlasseg.runtime.errors import InputError, explained
 from atlasseg.runtime.output.folder import is_intact
@@ -29,6 +31,8 @@ from atlasseg.validation.edits.records import CaseEdits, LeftOut, OrganEdit, Why
 from atlasseg.validation.edits.results import as_date
 
 _log = logging.getLogger(__name__)
+_COPY = "the set is a copy of our output with no sign of review, and counts as untouched"
+_OLDER = "the set is dated before our result, so its differences may not be edits of it"
 
 
 @dataclass(frozen=True)
@@ -50,18 +54,35 @@ class Compared:
 
 
 def compare_scan(pairs: Sequence[Pair], settings: Settings) -> Compared:
-    """The first pair that can be read, and is not our own file, is the one that counts."""
+    """The first pair that can be read counts, but a mere copy of ours only if there is no other.
+
+    To leave such copies out would leave out just the cases that needed no edit.
+    """
+    found = _first(pairs, settings, takes_copy=False)
+    if found.case is None and all(each.kind == "unreviewed" for each in found.left_out):
+        found = _first(pairs, settings, takes_copy=True)
+    if found.case is None:
+        reason = "no approved set of its scan could be compared with it"
+        found.left_out.append(
+            LeftOut(path=str(pairs[0].ours.folder), kind="unpaired", reason=reason)
+        )
+    return found
+
+
+def _first(pairs: Sequence[Pair], settings: Settings, *, takes_copy: bool) -> Compared:
     found = Compared()
     for pair in pairs:
         kind: Why
-        if found.case:
+        if pair.approved.heading.approval == "REJECTED":
+            kind, reason = "rejected", "its approval status is REJECTED"
+        elif found.case:
             kind, reason = _passed_over(pair, found.case)
         elif pair.ours.result.failed:
             kind, reason = "failed", f"we drew nothing on its scan: {pair.ours.result.error}"
             found.failed = found.failed or (pair.ours.result.case, pair.approved.name)
         else:
             try:
-                if case := _compared(pair, settings, len(pairs)):
+                if case := _compared(pair, settings, len(pairs), takes_copy and not pair.is_own):
                     found.case = case
                     continue
                 kind, reason = "unreviewed", "it is our own output, neither approved nor edited"
@@ -69,11 +90,6 @@ def compare_scan(pairs: Sequence[Pair], settings: Settings) -> Compared:
                 _log.debug("%s cannot be compared", pair.approved.name, exc_info=True)
                 kind, reason = "unreadable", explained(error)
         found.left_out.append(LeftOut(path=pair.approved.name, kind=kind, reason=reason))
-    if found.case is None:
-        reason = "no approved set of its scan could be compared with it"
-        found.left_out.append(
-            LeftOut(path=str(pairs[0].ours.folder), kind="unpaired", reason=reason)
-        )
     return found
 
 
@@ -84,7 +100,7 @@ def _passed_over(pair: Pair, case: CaseEdits) -> tuple[Why, str]:
     return "superseded", f"{case.approved} is of the same scan, and is used: {order}"
 
 
-def _compared(pair: Pair, settings: Settings, set_count: int) -> CaseEdits | None:
+def _compared(pair: Pair, settings: Settings, set_count: int, takes_copy: bool) -> CaseEdits | None:
     """None for our own unreviewed output."""
     ours, approved = pair.ours, pair.approved
     sides = read_sides(pair, settings.site)
@@ -99,13 +115,19 @@ def _compared(pair: Pair, settings: Settings, set_count: int) -> CaseEdits | Non
         for name, each in sides.organs.items()
         if (each.ours or each.theirs) and (not asked or name in asked)
     }
-    if approved.looks_ours and _is_copy(pair, sides, list(organs.values())):
+    is_copy = approved.looks_ours and _is_copy(organs.values())
+    is_another_run = sides.is_stamped and not approved.heading.stamps <= ours.heading.stamps
+    if (is_copy and not takes_copy) or (approved.looks_ours and is_another_run):
         return None
+    date, date_source = _date(pair)
+    notices = [_COPY] if is_copy else []
+    is_older = pair.predates and date.date() < ours.made.date()
+    if is_older and not any(each.untouched for each in organs.values()):
+        notices.append(_OLDER)
     organs = {n: e for n, e in organs.items() if not settings.organs or n in settings.organs}
     found = _dose_of(pair)
     if dose := found.dose:
         organs = {n: _with_dose(n, e, sides, dose, settings.site) for n, e in organs.items()}
-    date, date_source = _date(pair)
     return CaseEdits(
         case=ours.result.case,
         patient_id=ours.result.patient_id,
@@ -120,17 +142,13 @@ def _compared(pair: Pair, settings: Settings, set_count: int) -> CaseEdits | Non
         library=ours.library,
         dose_file=dose.name if dose else "",
         organs=organs,
-        notices=(*_notices(pair, set_count, found), *sides.notices),
+        notices=(*notices, *_notices(pair, set_count, found), *sides.notices),
     )
 
 
-def _is_copy(pair: Pair, sides: Sides, organs: Sequence[OrganEdit]) -> bool:
-    """Of this result, or of another run on the scan, whose differences are nobody's edits."""
-    theirs, ours = pair.approved.heading, pair.ours.heading
-    if sides.is_stamped and not theirs.stamps <= ours.stamps:
-        return True
-    is_same_file = pair.approved.is_masks or theirs.uid == ours.uid
-    return is_same_file and all(e.untouched or (e.status == "added" and e.note) for e in organs)
+def _is_copy(organs: Iterable[OrganEdit]) -> bool:
+    """What a merged set held before ours were added is no change to it."""
+    return all(each.untouched or (each.status == "added" and each.note) for each in organs)
 
 
 def _dose_of(pair: Pair) -> FoundDose:
@@ -146,17 +164,26 @@ def _with_dose(name: str, edit: OrganEdit, sides: Sides, dose: Dose, site: Site)
     if edit.status == "unclear":
         return edit
     ours, theirs = sides.organs[name].ours, sides.organs[name].theirs
-    auto, approved = (
-        each.mask if each else None for each in (ours, ours if edit.untouched else theirs)
-    )
+    # Like is compared with like: outlines only where each side has them.
+    has_outlines = all(each.contours_mm for each in (ours, theirs) if each)
+
+    def region(contour: Outlined | None) -> Mask | None:
+        if contour and has_outlines:
+            return fill_finely(contour.contours_mm, sides.stack, step_mm(contour.mask.volume_cc))
+        return contour.mask if contour else None
+
+    auto = region(ours)
+    approved = auto if edit.untouched else region(theirs)
     record = compare_dose(dose, auto, approved, site.constraints_on(name))
     return edit.model_copy(update={"dose": record})
 
 
 def _date(pair: Pair) -> tuple[datetime, str]:
+    saved = pair.approved.heading.saved
     dates = {
         "review": pair.approved.heading.reviewed,
-        "structure set": pair.approved.heading.saved,
+        # A date that is still that of our own file says nothing of the approval.
+        "structure set": saved if saved != pair.ours.heading.saved else None,
         "study": as_date(pair.ours.result.study_date),
         "contouring": pair.ours.made,
     }
@@ -166,8 +193,6 @@ def _date(pair: Pair) -> tuple[datetime, str]:
 def _notices(pair: Pair, set_count: int, found: FoundDose) -> Iterator[str]:
     if pair.by == "outlines":
         yield "the set names no scan that is known; its PatientID and our outlines in it pair it"
-    if pair.approved.looks_ours:
-        yield "the set is labelled as our unapproved output, but is not the file that we wrote"
     if found.absence:
         yield f"no dose is used: {found.absence}"
     yield from found.dose.notices if found.dose else ()

@@ -62,7 +62,7 @@ class Approved:
     files: Files
     heading: Heading
     looks_ours: bool = False
-    is_chosen: bool = False
+    chosen_by: frozenset[str] = frozenset()
     image: Files | None = None
     scan_digest: str = ""
     case_names: tuple[str, ...] = ()
@@ -189,9 +189,11 @@ class _Survey:
             self.export.sets.append(self._dicom_set(file))
 
     def _dicom_set(self, file: DicomFile) -> Approved:
-        is_chosen = any(names_structure_set(each, file) for each in self.choices.structure_sets)
+        chosen_by = frozenset(
+            c for c in self.choices.structure_sets if names_structure_set(c, file)
+        )
         files = self._files([file.path])
-        return Approved(self._name(file.path), files, heading_of(file), is_ours(file), is_chosen)
+        return Approved(self._name(file.path), files, heading_of(file), is_ours(file), chosen_by)
 
     def _add_masks(self, source: Source) -> None:
         if is_archive(source.path):
@@ -225,5 +227,6 @@ class _Survey:
         self.export.sets.append(replace(found, looks_ours=True, scan_digest=origin.scan_digest))
 
     def _mask_set(self, place: Path, masks: Sequence[Path], heading: Heading) -> Approved:
-        is_chosen = any(names_masks(c, mask) for c in self.choices.structure_sets for mask in masks)
-        return Approved(self._name(place), self._files(masks), heading, is_chosen=is_chosen)
+        choices = self.choices.structure_sets
+        chosen_by = frozenset(c for c in choices for mask in masks if names_masks(c, mask))
+        return Approved(self._name(place), self._files(masks), heading, chosen_by=chosen_by)

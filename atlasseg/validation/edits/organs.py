@@ -1,6 +1,6 @@
 """Reads both sides of a pair, and decides which approved contour is which of our organs."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
 from atlasseg.anatomy.naming import name_structures, names_planning_aid, organ_named
@@ -93,7 +93,7 @@ def read_sides(pair: Pair, site: Site) -> Sides:
     earlier = [
         _filled(r, stack, frames) for r in written if r.name not in our_names and wanted(r.name)
     ]
-    matcher = _Matcher(dictionary, theirs, _by_organ(earlier, dictionary))
+    matcher = _Matcher(dictionary, theirs, _by_organ(earlier, dictionary), stamps)
     organs = {}
     for organ in dict.fromkeys([*results, *matcher.organs(results)]):
         result, roi = results.get(organ), drawn.get(organ)
@@ -155,10 +155,14 @@ class _Matcher:
     """The approved contours of one case. `earlier` are the physician's own, of a merged set."""
 
     def __init__(
-        self, dictionary: Dictionary, theirs: Sequence[_Drawn], earlier: Mapping[str, _Drawn]
+        self,
+        dictionary: Dictionary,
+        theirs: Sequence[_Drawn],
+        earlier: Mapping[str, _Drawn],
+        stamps: Set[str],
     ) -> None:
         self._dictionary, self._theirs, self._earlier = dictionary, theirs, earlier
-        self._by_alias = _by_organ(theirs, dictionary)
+        self._by_alias, self._stamps = _by_organ(theirs, dictionary), stamps
 
     def organs(self, results: Mapping[str, OrganResult]) -> list[str]:
         """Those that were drawn, less unions such as both parotids, and those under our names."""
@@ -189,8 +193,16 @@ class _Matcher:
             masks = found.structure.mask, earlier.structure.mask
             if masks[0] and masks[1] and dice(masks[1], masks[0]) > dice(ours.ours.mask, masks[0]):
                 return replace(ours, note=f"the physician's earlier {name!r} was kept instead")
+        if ours.ours and self._is_of_another_run(found, ours.ours):
+            note = f"{name!r} began as the contour of another run of ours. Give that run's results"
+            return replace(ours, note=note, is_unclear=True)
         note = "it was in the case's own set before ours" if earlier and not ours.ours else ""
         return replace(ours, theirs=found.outlined, name=name, note=note)
+
+    def _is_of_another_run(self, drawn: _Drawn, ours: Outlined) -> bool:
+        """Then its differences from ours are not a clinician's edits."""
+        stamp = drawn.roi.generation if drawn.roi else ""
+        return stamp not in self._stamps and author_by_stamp(stamp, ours.mask) is Author.EDITED
 
     def _organ_of(self, drawn: _Drawn) -> str | None:
         return _organ(drawn.structure.name, self._dictionary)

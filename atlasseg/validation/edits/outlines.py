@@ -1,7 +1,7 @@
 """A contour in both its forms: voxels, and a region on each of the scan's planes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -36,7 +36,7 @@ class Outlined:
             corner = np.round(stack.grid.to_index(box.corners_mm[0])[:2])
             stored = loops_on_planes(self.contours_mm, stack)
             loops = {k: [loop - corner for loop in each] for k, each in stored.items()}
-        return Slices(resample_mask(self.mask, box), loops)
+        return Slices(resample_mask(self.mask, box), stack, loops)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,14 +44,17 @@ class Slices:
     """A contour slice by slice. Without stored `loops`, it gets those that we would write."""
 
     mask: Mask
+    stack: Stack
     loops: Mapping[int, Sequence[Loop]] | None
+    _regions: dict[int, BaseGeometry] = field(default_factory=dict)
 
-    def used(self, stack: Stack) -> set[int]:
+    @cached_property
+    def used(self) -> set[int]:
         """The slices of the planes that it is drawn on."""
         if self.loops is not None:
             return set(self.loops)
         used = np.flatnonzero(self.mask.voxels.any(axis=(0, 1)))
-        return set(np.intersect1d(used, stack.slices).tolist())
+        return set(np.intersect1d(used, self.stack.slices).tolist())
 
     @cached_property
     def may_be_traced(self) -> bool:
@@ -62,14 +65,30 @@ class Slices:
         off_mm = np.abs(halves - np.round(halves)) / 2 * self.mask.grid.spacing_mm[:2]
         return bool((off_mm.min(axis=1) < _SLIT_MM).mean() > _MOST)
 
-    def loops_mm(self, k: int) -> list[Loop]:
-        """Measured from the first voxel, to the patient's left and back."""
-        pixels = self.mask.voxels[..., k]
-        loops = draw_slice(pixels, "nested") if self.loops is None else self.loops.get(k, ())
-        return [loop * self.mask.grid.spacing_mm[:2] for loop in loops]
+    def region(self, k: int) -> BaseGeometry:
+        """In millimetres from the first voxel, to the patient's left and back."""
+        if k not in self._regions:
+            pixels, pixel_mm = self.mask.voxels[..., k], self.mask.grid.spacing_mm[:2]
+            loops = draw_slice(pixels, "nested") if self.loops is None else self.loops.get(k, ())
+            self._regions[k] = _region([loop * pixel_mm for loop in loops])
+        return self._regions[k]
+
+    def slopes(self, k: int, points_mm: Floats) -> Floats:
+        """How far the outline draws in at these points of it, for each millimetre upwards."""
+        below = max((each for each in self.used if each < k), default=k)
+        above = min((each for each in self.used if each > k), default=k)
+        lower_mm, upper_mm = (_outside_mm(points_mm, self.region(e)) for e in (below, above))
+        height_mm = max(above - below, 1) * float(self.mask.grid.spacing_mm[2])
+        return (upper_mm - lower_mm) / height_mm
 
 
-def region(loops_mm: Sequence[Loop]) -> BaseGeometry:
+def _outside_mm(points_mm: Floats, area: BaseGeometry) -> Floats:
+    """Each point's distance from the outline, which is negative inside it."""
+    distances_mm = np.nan_to_num(shapely.distance(shapely.points(points_mm), lines_of(area)))
+    return np.where(shapely.contains_xy(area, *points_mm.T), -distances_mm, distances_mm)
+
+
+def _region(loops_mm: Sequence[Loop]) -> BaseGeometry:
     """What lies inside an odd number of loops. A hole is a hole, however it was stored."""
     polygons = [shapely.Polygon(loop) for loop in loops_mm]
     if len(polygons) == 1 and polygons[0].is_valid and _is_plain(polygons[0]):

@@ -9,27 +9,42 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial import KDTree
 
+from atlasseg.formats.authorship import is_same_region
 from atlasseg.formats.dicom.contours.rtstruct import read_structure_set
 from atlasseg.formats.dicom.writing import ARTIFICIAL
+from atlasseg.formats.images.files import read_mask
+from atlasseg.formats.mask_files import read_mask_files
+from atlasseg.formats.text.site import Site
 from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.grid import Grid
 from atlasseg.runtime.errors import InputError
+from atlasseg.runtime.paths import real_path
 from atlasseg.validation.edits.exports import Approved, Export, Files
 from atlasseg.validation.edits.records import LeftOut, Why
 from atlasseg.validation.edits.results import RTSTRUCT, Ours
 
 # So many outlines in the very same places, or half of all, were not drawn on another scan.
 _SAME_OUTLINES, _SAME_PLACE_MM = 10, 0.06
+# No two scans give a mask of this size the same voxels.
+_TELLING_VOXELS = 200
 
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    """`by` says what shows that the two are of one scan."""
+    """`by` says what shows that the two are of one scan. An `is_own` set is a result's own file."""
 
     ours: Ours
     approved: Approved
     by: str
     doses: tuple[Files, ...]
+    is_own: bool
+
+    @property
+    def predates(self) -> bool:
+        """Whether the set is older than the result, and has nothing of it."""
+        theirs = self.approved.heading
+        is_older = (theirs.reviewed or theirs.saved or datetime.max) < self.ours.made
+        return is_older and not theirs.stamps & self.ours.heading.stamps
 
 
 @dataclass
@@ -50,10 +65,9 @@ def pair_up(results: Sequence[Ours], export: Export) -> Pairing:
     """Every result and every set ends in a pair, or is left out with its reason."""
     index, pairing = _Index(results), Pairing()
     by_scan: dict[tuple[str, ...], list[Pair]] = defaultdict(list)
+    own = {real_path(ours.folder / name) for ours in results for name in (RTSTRUCT, "structures")}
     for approved in export.sets:
         try:
-            if approved.heading.approval == "REJECTED":
-                raise _UnpairedError("its approval status is REJECTED", "rejected")
             found, by = index.of_scan(approved, export)
             ours = max(found, key=lambda each: _likelihood(each, approved))
             if approved.heading.uid in ours.heading.predecessors:
@@ -62,7 +76,8 @@ def pair_up(results: Sequence[Ours], export: Export) -> Pairing:
             theirs = approved.heading.references
             frames = theirs.frames or ours.heading.references.frames
             doses = export.doses_of(approved, theirs.patient_id, frames)
-            by_scan[_scan(ours)].append(Pair(ours, approved, by, doses))
+            is_own = real_path(Path(approved.name)) in own
+            by_scan[_scan(ours)].append(Pair(ours, approved, by, doses, is_own))
         except (_UnpairedError, InputError) as error:
             kind = error.kind if isinstance(error, _UnpairedError) else "unreadable"
             pairing.left_out.append(LeftOut(path=approved.name, kind=kind, reason=str(error)))
@@ -90,8 +105,15 @@ def _scan(ours: Ours) -> tuple[str, ...]:
 def _rank(pair: Pair) -> tuple[object, ...]:
     approved, heading = pair.approved, pair.approved.heading
     date = heading.reviewed or heading.saved or datetime.min
-    is_approved = heading.approval == "APPROVED"
-    return approved.is_chosen, is_approved, not approved.looks_ours, date, not approved.is_masks
+    return (
+        heading.approval != "REJECTED",
+        bool(approved.chosen_by),
+        heading.approval == "APPROVED",
+        not pair.predates,
+        not approved.looks_ours,
+        date,
+        not approved.is_masks,
+    )
 
 
 def _likelihood(ours: Ours, approved: Approved) -> tuple[object, ...]:
@@ -122,6 +144,7 @@ class _Index:
                 "images": references.image_uids,
                 "frame": references.frames,
                 "pixels": [result.scan_digest],
+                "volume": {_volume(each.volume_cc) for each in result.organs.values()},
                 "patient": [result.patient_id],
                 "nameless": ["" if _real(result.patient_id) else "yes"],
             }
@@ -153,8 +176,27 @@ class _Index:
             shared = "frame of reference" if in_frame else "PatientID"
             raise _UnpairedError(f"a result has its {shared}, but is of another CT series")
         if approved.is_masks and not (approved.image or any(theirs.series_uids)):
-            raise _UnpairedError("masks without their CT do not say which scan they are of")
+            if found := self._by_masks(approved):
+                return _one_scan(found), "masks"
+            raise _UnpairedError(
+                "masks without their CT pair only if one of them is still ours. Export the CT too"
+            )
         raise _UnpairedError("no result is of its scan")
+
+    def _by_masks(self, approved: Approved) -> list[Ours]:
+        """The results of which some large organ is among the masks, voxel for voxel."""
+        found: dict[Ours, None] = {}
+        with approved.files.opened() as paths:
+            masks = [each.mask for each in read_mask_files(paths, lambda _: True, Site())]
+        for mask in (m for m in masks if m and np.count_nonzero(m.voxels) >= _TELLING_VOXELS):
+            for ours in self._with("volume", [_volume(mask.volume_cc)]):
+                if any(
+                    is_same_region(mask, read_mask(ours.mask_path(name)))
+                    for name, organ in ours.result.organs.items()
+                    if _volume(organ.volume_cc) == _volume(mask.volume_cc)
+                ):
+                    found[ours] = None
+        return list(found)
 
     def _by_pixels(self, approved: Approved, export: Export) -> list[Ours]:
         patient_id = _real(approved.heading.references.patient_id)
@@ -176,6 +218,11 @@ class _Index:
         if found and not placed:
             raise _UnpairedError(f"its CT is that of {found[0].folder}, but at other coordinates")
         return placed
+
+
+def _volume(volume_cc: float) -> str:
+    """As a result records it."""
+    return f"{volume_cc:.3f}"
 
 
 def _shares_outlines(ours: Ours, approved: Approved) -> bool:
@@ -216,7 +263,7 @@ def _checked(found: Sequence[Ours], approved: Approved) -> list[Ours]:
 
 def _one_scan(found: list[Ours]) -> list[Ours]:
     """A series that was contoured again after more slices came is still one scan."""
-    if len({_scan(each)[:2] for each in found}) > 1:
+    if len({_scan(each)[: 2 if each.result.series_uid else None] for each in found}) > 1:
         names = " and ".join(str(each.folder) for each in found[:3])
         raise _UnpairedError(f"it could be of the scans of {names}", "ambiguous")
     return found

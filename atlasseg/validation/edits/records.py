@@ -16,7 +16,7 @@ Why: TypeAlias = Literal[
     "unpaired", "ambiguous", "superseded", "rejected", "unreviewed", "failed", "unreadable"
 ]
 Measure: TypeAlias = Literal["added_path_length_mm", "surface_changed_percent"]
-DIRECTIONS = ("top", "bottom", "medial", "lateral", "left", "right", "front", "back")
+DIRECTIONS = ("top", "bottom", "middle", "medial", "lateral", "left", "right", "front", "back")
 
 
 class _Record(BaseModel):

@@ -6,6 +6,9 @@ from contextlib import nullcontext
 from datetime import datetime
 from pathlib import Path
 
+from atlasseg.formats.dicom.choice import Choices
+from atlasseg.formats.layout.parts import check_choices
+from atlasseg.formats.sources import find_cases
 from atlasseg.metrics.scores import SURFACE_TOLERANCE_MM, check_tolerance
 from atlasseg.runtime.cluster.tasks import Compute, start_cluster
 from atlasseg.runtime.errors import InputError
@@ -85,8 +88,11 @@ def _paired(
     export = read_export(approved, options.choices)
     if not (export.sets or export.left_out):
         raise InputError(f"{approved}: holds no RT Structure Set, DICOM Segmentation or masks")
-    if options.choices.structure_sets and not any(each.is_chosen for each in export.sets):
-        raise InputError(f"--structure-set {options.choices.structure_sets[0]!r} matches nothing")
+    matched = {choice for each in export.sets for choice in each.chosen_by}
+    if unmatched := set(options.choices.structure_sets) - matched:
+        raise InputError(f"--structure-set {min(unmatched)!r} matches nothing")
+    if series := options.choices.series:
+        check_choices(Choices(series), find_cases([approved]))
     pairing = pair_up([each for each in found if isinstance(each, Ours)], export)
     unread = [each for each in found if isinstance(each, LeftOut)]
     return pairing.scans, [*unread, *export.left_out, *pairing.left_out]
