@@ -38,6 +38,12 @@ class Tested:
         """A cohort's case that cannot be used is among them, and fails."""
         return list(self.cases.entries if self.is_cohort else self.cases.atlases)
 
+    @property
+    def repeated(self) -> list[tuple[str, ...]]:
+        """The cases of each patient whom a cohort has more than once."""
+        groups = self.cases.patients if self.is_cohort else ()
+        return [group for group in groups if len(group) > 1]
+
     def read(self, case: str, options: Options) -> Case:
         """With the scan that was contoured, and none of its contours."""
         source = self.sources[case]
@@ -62,8 +68,7 @@ class Tested:
         if not self.cases.atlases:
             name, entry = next(iter(self.cases.entries.items()))
             raise InputError(f"the cohort has no case that can be scored. {name}: {entry.fault}")
-        groups = [_plain(group) for group in self._joined.patients]
-        twice = [", ".join(group) for group in groups if len(group) > 1]
+        twice = [", ".join(group) for group in self.repeated]
         notice_first(progress, [f"Counted apart, though one patient: {n}" for n in twice])
         notice_first(progress, list(self._doubts()))
 

@@ -79,6 +79,10 @@ def _material(tested: Tested, cases: Sequence[str], plan: OrganPlan, doses: Dose
         if each.name in cases or (each.fault and not tested.is_cohort)
     ]
     doubts = [(e.name, str(n)) for e in entries for n in e.namings if n.doubtful and n.organ]
+    doubts += [
+        (first, f"is counted apart from {', '.join(others)}, though they are one patient")
+        for first, *others in tested.repeated
+    ]
     return Material(
         atlas_count=len(library.atlases),
         lent=library.organs,

@@ -84,6 +84,12 @@ def _most_telling(doses: Mapping[str, Mapping[str, OrganDose]]) -> list[str]:
     return sorted(doses, key=weight, reverse=True)[:_HISTOGRAM_COUNT]
 
 
+def _unknown_constraints(doses: Mapping[str, Mapping[str, OrganDose]]) -> int:
+    """How many could not be judged on both contours, so that no change could show."""
+    organs = (organ for case in doses.values() for organ in case.values())
+    return sum("unknown" in (c.auto, c.reference) for organ in organs for c in organ.constraints)
+
+
 def pictures_of(ct: Image, auto: Mask | None, reference: Mask) -> list[Picture]:
     """The automatic contour and the dashed reference, in each view through the reference."""
     overlays = [
@@ -127,6 +133,7 @@ def validation_report(
         biases=biases(scores),
         pictures=pictures,
         doses=doses,
+        unknown_constraints=_unknown_constraints(doses),
         dose_errors=dose_errors(doses.values()),
         histograms={case: dvh_charts(doses[case]) for case in _most_telling(doses)},
         examples=_median_and_worst(scores),

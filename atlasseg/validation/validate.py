@@ -28,7 +28,7 @@ from atlasseg.runtime.paths import AnyPath, real_path
 from atlasseg.runtime.progress import SILENT, Progress
 from atlasseg.runtime.scheduling import Pending
 from atlasseg.runtime.version import software
-from atlasseg.validation.acceptance.baseline import Baseline, read_baseline
+from atlasseg.validation.acceptance.baseline import Baseline, last_accepted, read_baseline
 from atlasseg.validation.acceptance.judging import Criteria
 from atlasseg.validation.acceptance.tolerances import read_tolerances
 from atlasseg.validation.cohort import Tested, digests_of
@@ -72,7 +72,10 @@ def validate(
         raise InputError("--dice-drop is the tolerance of a re-test, so it needs --baseline")
     limits = read_tolerances(None if tolerances is None else Path(tolerances), site.dictionary)
     earlier = None if baseline is None else read_baseline(Path(baseline), recipes[0].name)
-    criteria = Criteria(limits.with_dice_drop(dice_drop), earlier)
+    if earlier and real_path(earlier.folder) == real_path(out):
+        earlier = last_accepted(earlier, recipes[0].name)
+    asked = options.asked_organs()
+    criteria = Criteria(limits.with_dice_drop(dice_drop), earlier, [each.name for each in asked])
     inputs = [Path(library_path), *([] if cohort is None else [Path(cohort)])]
     atlases = find_cases(inputs[:1], progress)
     sources = atlases if cohort is None else find_cases(inputs[1:], progress)
@@ -83,7 +86,6 @@ def validate(
     kept = [earlier.folder] if earlier and not is_own_baseline else []
     with output_folder(out, [*inputs, *kept], "validate") as output:
         output.check_files(OUTPUTS)
-        asked = options.asked_organs()
         with open_session(atlases, recipes, site, choices, options.compute, progress) as session:
             plan = plan_organs(asked, site.dictionary, session.library.organs)
             tested = _tested(session, sources, recipes, options, progress, cohort is not None)

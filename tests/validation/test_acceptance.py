@@ -80,6 +80,7 @@ def test_each_form_gives_the_same_limit(read, text):
         ("[Brainstem]\nhd95 = 6", "did you mean hd95_mm"),
         ("[Brainstem]\nmax_dice = 0.8", "not a known metric"),
         ("[Brainstem]\ndice = { max = 0.8 }", "has 'max'"),
+        ("[Brainstem]\nhd95_mm = { mean = 4, max = 9 }", "has 'max'. It takes mean, median, worst"),
         ("[Brainstem]\ndice = { share = 0.8 }", "both limit and share"),
         ("[Brainstem]\ndice = 80", "from 0 to 1, got 80"),
         ("[Brainstem]\ndice = true", "got True"),
@@ -126,6 +127,15 @@ def record_in(folder, **more):
 def test_a_limit_on_an_organ_that_was_not_measured_fails(read, tmp_path):
     verdict = judge(record_in(tmp_path), [], Criteria(read("[Larynx]\ndice = 0")), ())
     assert (verdict.status, verdict.failed_organs) == ("fail", ["Larynx"])
+
+
+def test_an_organ_that_was_not_asked_for_is_not_judged(read, tmp_path):
+    baseline = read_baseline(STORED, "default")
+    auto = baseline.mask("a01", "Parotid_L")
+    results, limits = stored_run(tmp_path, auto, auto, "a01"), read("[Larynx]\ndice = 0.5")
+    for asked, status in (["Parotid_L"], "not judged"), (["Larynx", "SpinalCord"], "fail"):
+        organs = judge(record_in(tmp_path), results, Criteria(limits, baseline, asked), ()).organs
+        assert (organs["Larynx"].status, organs["SpinalCord"].status) == (status, status)
 
 
 def test_the_bias_is_to_the_left_posterior_and_superior():

@@ -14,7 +14,9 @@ from atlasseg.formats.cases import write_masks, write_nifti_case
 from atlasseg.formats.images.files import read_mask
 from atlasseg.imaging.resample import rescale
 from atlasseg.imaging.volumes import Mask
+from atlasseg.validation.acceptance.baseline import last_accepted, read_baseline
 from atlasseg.workflows.convert import convert
+from atlasseg.workflows.tending.targets import read_validation
 
 QUICK = "--pipeline", "fast", "--organ", "Parotid_L", "--organ", "Brainstem"
 ATLASES = "atlas_1", "atlas_2"
@@ -79,6 +81,8 @@ def test_new_criteria_keep_the_signed_record_and_contour_nothing_again(signed, t
     assert statuses_in(out) == {"Brainstem": "fail", "Parotid_L": "pass"}
     assert [path.read_bytes() for path in out.glob("earlier/*/report.html")] == [before]
     assert scores.stat().st_mtime_ns == scored_at
+    [first] = out.glob("earlier/*")
+    assert last_accepted(read_baseline(out, "fast"), "fast").folder == first
 
 
 def test_the_same_command_leaves_the_report_as_it_was_signed(signed):
@@ -99,6 +103,7 @@ def test_an_unreadable_case_fails_a_retest_that_its_organs_pass(signed, tmp_path
     assert set(statuses_in(out).values()) == {"pass"}
     assert (verdict["status"], list(verdict["failed_cases"])) == ("fail", ["broken"])
     assert [r["status"] for r in rows_of(out / "scores.csv") if r["case"] == "broken"] == ["failed"]
+    assert read_validation(out).notes == ()
 
 
 @pytest.mark.usefixtures("data")
@@ -115,6 +120,20 @@ def test_only_a_changed_case_of_a_cohort_is_contoured_again(signed, library, tmp
     spoilt(library, cohort, "shifted", ["atlas_4"])
     assert "The cohort has changed" in run(*call).stderr
     assert [p.parent.name for p, t in before.items() if p.stat().st_mtime_ns != t] == ["atlas_4"]
+
+
+@pytest.mark.usefixtures("data")
+def test_the_report_owns_up_to_a_repeated_patient_and_an_unknown_dose(signed, tmp_path):
+    cohort, site = tmp_path / "cohort", tmp_path / "site.toml"
+    case = shutil.copytree(signed[1][3], cohort / "first")
+    like, near_mm = pydicom.dcmread(case / "dose.dcm"), phantom(100).masks["Brainstem"].centre_mm()
+    write_dose(case / "dose.dcm", linear(30, (0, 0, 0)), [near_mm, near_mm + 5], like=like)
+    write_nifti_case(cohort / "second", phantom(100).ct, phantom(100).masks)
+    site.write_text('[constraints]\nParotid_L = "mean <= 26 Gy"')
+    run(*signed[1][:3], cohort, *QUICK, "--site", site, "--out", tmp_path / "out")
+    report = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert "0, and <b>1 could not be judged" in report
+    assert "first: is counted apart from second" in report
 
 
 @pytest.mark.usefixtures("data")
@@ -152,6 +171,18 @@ def test_a_retest_names_the_organ_that_was_spoilt_in_the_library(signed, library
     assert "Library: changed (Parotid_L changed in: atlas_1, atlas_2)" in done.stdout
     assert statuses_in(out) == {"Brainstem": "pass", "Parotid_L": "fail"}
     assert files_in(baseline) == before
+    done = run("validate", atlases, *call[2:], "--out", out, "--baseline", out, expect=2)
+    assert "cannot be its own baseline" in done.stderr
+
+
+@pytest.mark.usefixtures("data")
+def test_a_failed_retest_in_its_own_folder_fails_until_it_is_mended(signed, library, tmp_path):
+    out, call = shutil.copytree(signed[0], tmp_path / "out"), signed[1]
+    retest = *call[2:], "--out", out, "--baseline", out
+    atlases = spoilt(library, tmp_path / "library", "shifted")
+    for _ in range(2):
+        assert "Parotid_L fails" in run("validate", atlases, *retest, expect=1).stdout
+    assert "Contours that moved: 0 of 2" in run(*call[:2], *retest).stdout
 
 
 @pytest.mark.usefixtures("data")

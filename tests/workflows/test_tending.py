@@ -162,7 +162,7 @@ def test_too_few_atlases_are_told_by_the_methods_own_limits(library, expected):
     assert [(each.organ, each.count, each.more) for each in found] == expected
 
 
-def written(folder, targets, finished=True):
+def written(folder, targets, finished=True, **more):
     for each in targets:
         (case := folder / "cases" / each.pipeline / each.case).mkdir(parents=True)
         (case / "scores.json").write_text(each.model_dump_json())
@@ -171,7 +171,7 @@ def written(folder, targets, finished=True):
             "cases": [t.case for t in targets],
             "recipes": [read_recipe().model_dump(mode="json")],
         }
-        (folder / "record.json").write_text(json.dumps(contents))
+        (folder / "record.json").write_text(json.dumps(contents | more))
     return folder
 
 
@@ -192,6 +192,13 @@ def test_an_interrupted_validation_is_used_and_said_to_be_so(tmp_path):
     assert found.rankings["fast"][ORGAN][0].targets == 2
     assert "unfinished" in found.notes[0]
     assert "no ranking for Lens_L" in found.notes[1]
+
+
+def test_a_cohorts_case_with_an_atlass_name_is_another_patient(tmp_path):
+    targets = [target("a0", {"a1": 0.1}), target("c", {"a0": 0.1, "a1": 0.1})]
+    validation = read_validation(written(tmp_path, targets, cohort={"a0": {}, "c": {}}))
+    standing = by_atlas(validation.targets["fast"], library_of(8))["a0"]
+    assert (standing.targets, standing.gain) == (2, pytest.approx(0.05))
 
 
 def test_a_validation_of_the_first_release_gives_a_note_and_no_ranking():

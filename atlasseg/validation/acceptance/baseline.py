@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from atlasseg.formats.images.files import read_mask
 from atlasseg.formats.text.tables import read_tables
@@ -92,6 +92,26 @@ def read_baseline(folder: Path, pipeline: str) -> Baseline:
     recipe = reported_recipes(folder / REPORT).get(pipeline, {})
     digest, version = _reported(folder, r"Library digest (\w+)", r"<footer>(atlasseg \S+)")
     return Baseline(folder, pipeline, dice, recipe, digest, version, None, verdict)
+
+
+def last_accepted(own: Baseline, pipeline: str) -> Baseline:
+    """What a run compares with when its own folder is the baseline.
+
+    A failed re-test never takes its baseline's place, or the same command would then pass.
+    """
+    if not (own.verdict and own.verdict.status == "fail" and (retest := own.verdict.retest)):
+        return own
+    # A Windows path takes either slash.
+    folder = own.folder / "earlier" / PureWindowsPath(retest.baseline).name
+    if (
+        folder.is_dir()
+        and (its := read_baseline(folder, pipeline)).digest == retest.baseline_digest
+    ):
+        return its
+    raise InputError(
+        f"{own.folder}: holds a re-test that failed, so it cannot be its own baseline. "
+        f"Give --baseline the one that it was compared with, {retest.baseline}"
+    )
 
 
 def _name(cell: str) -> str:

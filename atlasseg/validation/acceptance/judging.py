@@ -1,7 +1,7 @@
 """Judges a validation by its tolerances and its baseline."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -26,15 +26,19 @@ from atlasseg.validation.scores import CaseScores, Scored
 
 @dataclass(frozen=True)
 class Criteria:
-    """What a validation is judged by. It has no bearing on any case's scores."""
+    """What a validation is judged by. It has no bearing on any case's scores.
+
+    If only some organs were `asked` for, no other is judged.
+    """
 
     tolerances: Tolerances
     baseline: Baseline | None = None
+    asked: Collection[str] = ()
 
     @property
     def digest(self) -> str:
         """Empty if there is nothing to judge by."""
-        if self == Criteria(Tolerances()):
+        if self.tolerances == Tolerances() and not self.baseline:
             return ""
         return joint_digest(self.tolerances, self.baseline and self.baseline.digest)
 
@@ -63,6 +67,8 @@ def judge(
             tolerances.of(organ).limits,
             retests.get(organ),
         )
+        if organ in criteria.asked or not criteria.asked
+        else judge_organ([], [])
         for organ in sorted({each.organ for each in scores} | limited | retests.keys())
     }
     failed = {result.case: result.error for result in results if result.error}
@@ -109,6 +115,7 @@ def _retest(
 ) -> Retest:
     return Retest(
         baseline=str(baseline.folder),
+        baseline_digest=baseline.digest,
         date=baseline.verdict.date if baseline.verdict else None,
         status=baseline.verdict.status if baseline.verdict else None,
         cases=tuple(sorted(names)),

@@ -190,8 +190,11 @@ def _limits(metric: str, value: object, place: str) -> Iterator[Limit]:
     if forms.keys() >= {"limit", "share"}:
         share = _number(forms.pop("share"), f"the share in {place}", most=1)
         yield Limit(metric, "share", *_bounds(metric, forms.pop("limit"), place), share)
+    named: dict[str, Statistic] = {each: each for each in _STATISTICS}
+    # Beside a statistic, a `min` or a `max` could as well mean the worst case.
+    if len(forms) == 1:
+        named[METRICS[metric].bound] = usual
     for key, bound in forms.items():
-        named = {METRICS[metric].bound: usual} | {each: each for each in _STATISTICS}
         if key not in named:
             raise InputError(
                 f"{place} has {key!r}. It takes mean, median, worst, or both limit and share"

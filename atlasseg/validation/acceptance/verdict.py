@@ -73,6 +73,7 @@ class Retest(_Part):
     """The comparison with a baseline, whose own `date` and `status` the earliest records lack."""
 
     baseline: str
+    baseline_digest: str
     date: datetime | None
     status: Status | None
     cases: tuple[str, ...]

@@ -79,6 +79,7 @@ class _Recipe(_Stored):
 
 class _Contents(_Stored):
     cases: tuple[str, ...]
+    cohort: dict[str, object] = {}
     recipes: tuple[_Recipe, ...] = Field(min_length=1)
 
 
@@ -116,7 +117,8 @@ def read_validation(folder: Path) -> Validation:
             "`atlasseg validate` wrote, with its `cases` folder"
         )
     targets = [require_record(path, Target, _AGAIN) for path in paths]
-    if not all(each.contributions for each in targets):
+    # A cohort's case that could not be read has no organs, and was given no atlas.
+    if not all(each.contributions for each in targets if each.organs):
         note = (
             f"The validation in {folder} is from an earlier version of atlasseg, which did not "
             f"record its atlases or what each adds. {_AGAIN} for the ranking and the forecast."
@@ -128,12 +130,20 @@ def read_validation(folder: Path) -> Validation:
         by_recipe.setdefault(each.pipeline, []).append(each)
     contents = read_record(folder / "record.json", _Contents)
     selects = contents.recipes[0].selection.count if contents else math.inf
-    return Validation(folder, by_recipe, tuple(_if_unfinished(contents, by_recipe)), selects)
+    notes = tuple(_if_unfinished(contents, by_recipe))
+    if contents and contents.cohort:
+        by_recipe = {name: [*map(_of_cohort, each)] for name, each in by_recipe.items()}
+    return Validation(folder, by_recipe, notes, selects)
 
 
 def patient_of(case: str, library: Library) -> tuple[str, ...]:
     """The library's scans of this target's patient. One from a cohort stands alone."""
     return next((group for group in library.patients if case in group), (case,))
+
+
+def _of_cohort(target: Target) -> Target:
+    """It may have an atlas's name, and is another patient all the same."""
+    return target.model_copy(update={"case": f"cohort/{target.case}"})
 
 
 def _if_unfinished(
