@@ -139,15 +139,15 @@ def test_a_choice_that_matches_nothing_is_refused(contoured, tmp_path, choices):
 
 
 def test_masks_without_a_ct_pair_by_one_that_is_still_ours(contoured, tmp_path):
-    for folder in "kept", "moved":
+    for folder in "kept", "moved/structures":
         (tmp_path / "export" / folder).mkdir(parents=True)
     shutil.copy(contoured / "structures" / "Brainstem.nii.gz", tmp_path / "export" / "kept")
     mask = mask_of(contoured, "Brainstem")
     moved = Mask(mask.grid, np.roll(mask.voxels, 1, axis=0))
-    write_nifti(moved, tmp_path / "export" / "moved" / "Brainstem.nii.gz")
+    write_nifti(moved, tmp_path / "export/moved/structures/Brainstem.nii.gz")
     found = edits(contoured, tmp_path / "export", tmp_path / "out", Options(organs=("Brainstem",)))
     assert (fates(found), found.cases[0].paired_by) == ({}, "masks")
-    assert [(Path(each.path).name, each.kind) for each in found.left_out] == [("moved", "unpaired")]
+    assert [(Path(e.path).name, e.kind) for e in found.left_out] == [("structures", "unpaired")]
 
 
 def test_another_scan_of_the_patient_does_not_pair(contoured, tmp_path):

@@ -2,11 +2,13 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from atlasseg.anatomy.naming import organ_named
+from atlasseg.anatomy.organs import standard_dictionary
 from atlasseg.formats.dicom.choice import Choices, is_ours, names_structure_set
 from atlasseg.formats.dicom.ct.series import assemble, group_planes, read_ct
 from atlasseg.formats.dicom.files import DicomFile, is_document, read_header, walk
@@ -137,23 +139,33 @@ class _Survey:
 
     def run(self) -> None:
         faults: list[OSError] = []
-        has_images = False
+        images: dict[Path, list[Path]] = defaultdict(list)
         for paths in walk(self.top, faults.append) if self.top.is_dir() else [[self.top]]:
             slices: dict[str, list[Path]] = defaultdict(list)
             for path in paths:
                 if image_stem(path) is not None:
-                    has_images = True
+                    images[path.parent].append(path)
                 elif not is_document(path):
                     with self._guarded(path):
                         self._add_file(path, slices)
             for uid, members in slices.items():
                 self.export.series.setdefault(uid, self._files(members))
         self.export.left_out += map(unlisted, faults)
-        if has_images:
+        if images:
             with self._guarded(self.top):
                 for source in find_cases([self.top]):
                     with self._guarded(source.path):
                         self._add_masks(source)
+            self._add_loose(images)
+
+    def _add_loose(self, images: Mapping[Path, Sequence[Path]]) -> None:
+        """The folders with an organ's mask that are part of no case."""
+        sets = (each.files for each in self.export.sets if each.is_masks)
+        taken = {files.named(path.parent) for files in sets for path in files.paths}
+        for folder, paths in images.items():
+            has_organ = any(organ_named(stem_of(path), standard_dictionary()) for path in paths)
+            if has_organ and self._name(folder) not in taken:
+                self._add_without_ct(folder, paths)
 
     @contextmanager
     def _guarded(self, path: Path) -> Iterator[None]:
