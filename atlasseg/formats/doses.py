@@ -8,7 +8,7 @@ from atlasseg.anatomy.naming import Naming
 from atlasseg.formats.cases import Case, Contours
 from atlasseg.formats.dicom.files import DicomFile, read_header, read_headers
 from atlasseg.formats.dicom.rtdose import is_whole_plan, read_rtdose, unusable
-from atlasseg.formats.subjects import Subject, subject_of_series
+from atlasseg.formats.subjects import Subject, known_to_differ, subject_of_series
 from atlasseg.imaging.planes.drawing import draw
 from atlasseg.imaging.planes.filling import fill_finely
 from atlasseg.imaging.planes.stack import Stack
@@ -115,7 +115,7 @@ def _identities(subjects: Sequence[Subject]) -> list[tuple[str, str]]:
 def _mismatch(file: DicomFile, subjects: Sequence[Subject]) -> str:
     own_patient, own_frame = file.text("PatientID"), file.text("FrameOfReferenceUID")
     for patient, frame in _identities(subjects):
-        if patient and own_patient and patient != own_patient:
+        if known_to_differ(patient, own_patient):
             return f"it is another patient's dose (PatientID {own_patient!r}, not {patient!r})"
         if frame and frame != own_frame:
             return (

@@ -29,6 +29,16 @@ class Subject:
     made_up: tuple[str, str] | None = None
 
 
+def known_to_differ(first: str, second: str) -> bool:
+    """Whether two tags both have a value, and not the same one."""
+    return bool(first and second) and first != second
+
+
+def is_made_up(patient_id: str) -> bool:
+    """The identity that `convert` gives to an image says nothing of who it is."""
+    return patient_id.startswith(f"{ARTIFICIAL}-")
+
+
 def subject_of_series(series: Series) -> Subject:
     """A CT that is there to be read."""
     tags = map(series.file.text, ("PatientID", "FrameOfReferenceUID", "SeriesInstanceUID"))
@@ -59,6 +69,6 @@ def _only(values: set[str]) -> str:
 
 
 def _tagged(patient_id: str, frame_uid: str, series_uid: str) -> Subject:
-    if patient_id.startswith(f"{ARTIFICIAL}-"):
+    if is_made_up(patient_id):
         return Subject(made_up=(patient_id, frame_uid))
     return Subject(patient_id, frame_uid, series_uid)

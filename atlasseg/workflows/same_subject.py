@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from atlasseg.formats.subjects import Subject
+from atlasseg.formats.subjects import Subject, known_to_differ
 from atlasseg.imaging.cases import Fingerprint
 from atlasseg.imaging.volumes import Image
 from atlasseg.registration.prepare import prepare
@@ -16,15 +16,15 @@ def subject_differences(first: Subject, second: Subject) -> list[str]:
 
 
 def _of_tags(first: Subject, second: Subject) -> Iterator[str]:
-    if _differ(first.patient_id, second.patient_id):
+    if known_to_differ(first.patient_id, second.patient_id):
         yield f"the patients differ (PatientID {first.patient_id!r} and {second.patient_id!r})"
-    if _differ(first.frame_uid, second.frame_uid):
+    if known_to_differ(first.frame_uid, second.frame_uid):
         yield f"the frames of reference differ ({first.frame_uid} and {second.frame_uid})"
 
 
 def _of_scans(first: Subject, second: Subject) -> Iterator[str]:
     """The pixels decide where both are known, since an export may give a series a new UID."""
-    other_series = _differ(first.series_uid, second.series_uid)
+    other_series = known_to_differ(first.series_uid, second.series_uid)
     uids = f"the CT series differ ({first.series_uid} and {second.series_uid})"
     if not all(side.ct or side.scan_digest for side in (first, second)):
         if other_series:
@@ -39,10 +39,6 @@ def _of_scans(first: Subject, second: Subject) -> Iterator[str]:
             yield "the CT is the same, but its coordinates differ" if is_same else "the CTs differ"
     elif not is_same:
         yield "the CTs differ"
-
-
-def _differ(first: str, second: str) -> bool:
-    return bool(first and second) and first != second
 
 
 def _digest(subject: Subject, ct: Image | None) -> str:

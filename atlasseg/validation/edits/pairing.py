@@ -11,9 +11,9 @@ from scipy.spatial import KDTree
 
 from atlasseg.formats.authorship import is_same_region
 from atlasseg.formats.dicom.contours.rtstruct import read_structure_set
-from atlasseg.formats.dicom.writing import ARTIFICIAL
 from atlasseg.formats.images.files import read_mask
 from atlasseg.formats.mask_files import read_mask_files
+from atlasseg.formats.subjects import is_made_up, known_to_differ
 from atlasseg.formats.text.site import Site
 from atlasseg.imaging.arrays import Floats
 from atlasseg.imaging.grid import Grid
@@ -124,12 +124,7 @@ def _likelihood(ours: Ours, approved: Approved) -> tuple[object, ...]:
 
 
 def _real(patient_id: str) -> str:
-    """The identity that `convert` gives to an image says nothing of who it is."""
-    return "" if patient_id.startswith(f"{ARTIFICIAL}-") else patient_id
-
-
-def _differ(first: str, second: str) -> bool:
-    return bool(first and second) and first != second
+    return "" if is_made_up(patient_id) else patient_id
 
 
 class _Index:
@@ -211,7 +206,9 @@ class _Index:
         else:
             return []
         same = self._with("pixels", [digest])
-        found = [each for each in same if not _differ(_real(each.result.patient_id), patient_id)]
+        found = [
+            each for each in same if not known_to_differ(_real(each.result.patient_id), patient_id)
+        ]
         if len({_real(each.result.patient_id) for each in found} - {""}) > 1:
             raise _UnpairedError("results of several patients have its CT's pixels", "ambiguous")
         placed = [each for each in found if not grid or each.result.failed or _fits(each, grid)]
@@ -248,7 +245,9 @@ def _fits(ours: Ours, grid: Grid) -> bool:
 def _checked(found: Sequence[Ours], approved: Approved) -> list[Ours]:
     """Those that neither the patient nor the frame of reference contradicts."""
     theirs = approved.heading.references
-    same = [each for each in found if not _differ(each.result.patient_id, theirs.patient_id)]
+    same = [
+        each for each in found if not known_to_differ(each.result.patient_id, theirs.patient_id)
+    ]
     if not same:
         raise _UnpairedError(
             f"it refers to the scan of {found[0].folder}, but the patients differ (PatientID "

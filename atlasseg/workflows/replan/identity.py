@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from atlasseg.formats.cases import Case
-from atlasseg.formats.dicom.writing import ARTIFICIAL
+from atlasseg.formats.subjects import is_made_up, known_to_differ
 from atlasseg.runtime.errors import InputError
 
 # An anonymiser or a corrected record may change these. The scans' own skulls are compared later.
@@ -13,8 +13,8 @@ _LESSER_TAGS = ("PatientName", "PatientBirthDate", "PatientSex", "IssuerOfPatien
 def check_same_patient(new: Case, earlier: Case) -> None:
     """Raises `InputError` if both have a patient ID, and the two differ."""
     ids = new.patient_id, earlier.patient_id
-    if all(ids) and ids[0] != ids[1]:
-        is_converted = any(each.startswith(ARTIFICIAL) for each in ids)
+    if known_to_differ(*ids):
+        is_converted = any(map(is_made_up, ids))
         remedy = "Give the images that were converted" if is_converted else "Check --prior"
         raise InputError(
             f"the two CTs are of different patients: {new.source.path} has the PatientID "
@@ -30,7 +30,7 @@ def identity_notices(new: Case, earlier: Case) -> Iterator[str]:
     files = new.series.file, earlier.series.file
     for keyword in _LESSER_TAGS:
         ours, theirs = (file.text(keyword).rstrip("^").casefold() for file in files)
-        if ours and theirs and ours != theirs:
+        if known_to_differ(ours, theirs):
             yield f"the two CTs have one patient ID, but their {keyword} differs"
     date, earlier_date = (file.text("StudyDate") for file in files)
     if date and date < earlier_date:
